@@ -36,13 +36,14 @@ _DEVICE_LOOPS = [
     "tail_latency",
     "family_finish",
     "launcher_setup",
+    "runtime_evicted",
 ]
 # Each stage fits a few parameters to the benchmarks that isolate them, given the stages before it.
 STAGES = {
     "calls": [name for name in _of_group("host") if "_call" in name],
     "streams": [
         *("launch_latency", "sync_latency", "kernel_gap", "event_gap", "dependent_kernel", "memset_setup"),
-        *("dependent_full", "block_dispatch", "warp_dispatch", "block_turnaround"),
+        *("dependent_block", "block_dispatch", "warp_dispatch", "block_turnaround"),
     ],
     "copies": _of_group("link", "launch_latency", "sync_latency"),
     "graphs": [
@@ -53,6 +54,7 @@ STAGES = {
         "graph_branch",
         "while_iteration",
         "profiled_excess",
+        "profiled_block",
     ],
     "memory": [
         "memory_bandwidth",
@@ -73,6 +75,8 @@ STAGES = {
     "fans": _of_group("device runtime", *_DEVICE_LOOPS, "device_launch_rate"),
     "code": _of_group("code", "call_site_size"),
 }
+# These must not depend on the memory's parameters, which are not fitted yet.
+_BEFORE_MEMORY = list(STAGES)[: list(STAGES).index("memory")]
 # No benchmark counts as more exact than this, since the model is not.
 _LEAST_ERROR = 0.015
 # A weak pull toward the defaults settles what the data leave open (log standard deviation).
@@ -141,13 +145,14 @@ def _with_durations(benchmark: Benchmark, found: Measurements) -> Benchmark | No
     if benchmark.chain is None:
         return benchmark
     kernels = dict(benchmark.workload.kernels)
+    unknown = {"bytes_read": 0, "bytes_written": 0} if benchmark.stage in _BEFORE_MEMORY else {}
     for name, kernel in kernels.items():
         if kernel.traffic_bytes:
             durations_us = found.series.get(series.duration(benchmark.chain, name))
             if not durations_us:
                 return None
             duration = time_text(statistics.median(durations_us))
-            kernels[name] = structs.replace(kernel, duration=duration, bytes_read=0, bytes_written=0)
+            kernels[name] = structs.replace(kernel, duration=duration, **unknown)
     return benchmark._replace(workload=structs.replace(benchmark.workload, kernels=kernels))
 
 

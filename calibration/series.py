@@ -7,7 +7,9 @@ import numpy as np
 
 from calibration.benchmarks.card import INLINE_SWEEP
 from calibration.benchmarks.code import SIZE_SWEEP
+from calibration.benchmarks.device_launches import ROOM_BLOCK, ROOM_BLOCK_US, ROOM_BLOCKS_AN_SM, ROOM_PROBE
 from calibration.measurements import Measurements
+from gpusim.engine.occupancy import occupancy
 from gpusim.profiles import PARAMETERS, Value
 from gpusim.units import parse_bytes
 from gpusim.workload import Copy
@@ -21,6 +23,7 @@ GRAPH_BUILD, GRAPH_NODES = "building a graph of", (4, 400)
 # A cache has overflowed once an instruction takes this much longer than at the start of its plateau.
 _CLIFF = 1.4
 _COPY_STEP = 1.1
+_FEWER = 0.8
 
 
 def duration(chain: str, kernel: str) -> str:
@@ -36,6 +39,7 @@ def read_parameters(found: Measurements) -> dict[str, Value]:
         "hardware_queues": _last_before_step(found, SHARED_QUEUES, STREAM_COUNTS),
         "max_grids": _last_before_step(found, GRIDS, GRID_COUNTS),
         "inline_copy_size": _inline_copy_size(found),
+        "child_warps_per_sm": _child_warps(found),
         **dict(zip(("icache_l1_size", "icache_l15_size"), _cache_sizes(found), strict=False)),
     }
     values |= {name: Value(count, origin="fitted") for name, count in counts.items() if count}
@@ -84,6 +88,15 @@ def _inline_copy_size(found: Measurements) -> int | None:
         if isinstance(step, Copy)
     )
     return next((size for (size, before), (_, after) in pairwise(sweep) if after > before * _COPY_STEP), None)
+
+
+def _child_warps(found: Measurements) -> int | None:
+    """The warps of a child that an SM held at once, if it holds more of a grid from the host."""
+    if ROOM_PROBE not in found.samples_us:
+        return None
+    waves = max(1, min(found.samples_us[ROOM_PROBE]) // ROOM_BLOCK_US)
+    blocks, usual = round(ROOM_BLOCKS_AN_SM / waves), occupancy(ROOM_BLOCK, 1, 0, found.limits)
+    return blocks * usual.warps_per_block if blocks < usual.blocks_per_sm * _FEWER else None
 
 
 def _cache_sizes(found: Measurements) -> list[int]:

@@ -8,8 +8,14 @@ from calibration.benchmarks.benchmark import Benchmark, lasting, loop
 from gpusim.profiles import Profile
 from gpusim.workload import Child, Kernel, Launch, Offload, Repeat, Sync, Workload
 
+ROOM_PROBE = "a child of many small blocks"
+ROOM_BLOCK, ROOM_BLOCK_US, ROOM_BLOCKS_AN_SM = 64, 100, 192
+
 
 def benchmarks(limits: Profile) -> Iterator[Benchmark]:
+    child = lasting(ROOM_BLOCK_US, int(limits["sm_count"]) * ROOM_BLOCKS_AN_SM, ROOM_BLOCK)
+    workload = _once(repeats=1, parent=lasting(0, children=[Child("k")]), k=child)
+    yield Benchmark(ROOM_PROBE, "device loops", workload)
     yield from _chains(int(limits["sm_count"]))
     yield from _crowded_calls()
     yield from _fans()

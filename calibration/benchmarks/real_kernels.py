@@ -7,6 +7,9 @@ from gpusim.engine.waves import place
 from gpusim.profiles import Profile
 from gpusim.workload import Graph, Kernel, Launch, Readback, Repeat, Workload
 
+# Keeps the benchmarks of the largest chains short.
+_MOST_BYTES = 2 * 10**9
+
 
 def _map(grid: int, block: int = 256, words: int = 1) -> Kernel:
     size_bytes = 4 * grid * block * words
@@ -18,13 +21,15 @@ def _sum(grid: int, block: int = 256, words: int = 1) -> Kernel:
 
 
 def chains(limits: Profile) -> dict[str, dict[str, Kernel]]:
-    sms = int(limits["sm_count"])
+    sms, filling_l2 = int(limits["sm_count"]), int(limits["l2_size"]) // (4 * 256)
     found = {
         "tiny": [_map(1, 64), _map(1, 64, 3)],
         "small": [_map(sms // 3), _sum(sms // 3, words=2), _map(sms // 3), _map(sms // 3)],
         "medium": [_map(3 * sms), _sum(3 * sms), _sum(1, words=2), _map(3 * sms, words=2)],
         "wide": [_map(6 * sms), _map(6 * sms), _sum(6 * sms, words=2), _map(6 * sms), _map(1), _map(6 * sms)],
         "large": [_map(24 * sms), _map(24 * sms)],
+        "huge": [_map(filling_l2), _sum(filling_l2), _map(1)],
+        "streaming": [_map(6 * sms, words=filling_l2 // (6 * sms))] * 2,
         "varied": [_map(1 + 5 * number**2 % (4 * sms), 128, 1 + number % 3) for number in range(40)],
     }
     return {name: {f"k{number}": one for number, one in enumerate(chain)} for name, chain in found.items()}
@@ -38,16 +43,14 @@ def as_profiled(kernels: dict[str, Kernel]) -> Workload:
 def benchmarks(limits: Profile) -> Iterator[Benchmark]:
     for chain, kernels in chains(limits).items():
         body, count = [Launch(name) for name in kernels], 200 // len(kernels)
+        count = min(count, _MOST_BYTES // sum(kernel.traffic_bytes for kernel in kernels.values()))
         dependent = [Launch(name, dependent=True) for name in kernels]
         widest = max(kernels.values(), key=lambda kernel: kernel.blocks)
         grid = min(widest.blocks, place(widest, limits).slots)
         persistent = Kernel(grid=grid, stages=list(kernels), joined="barrier", passes=3 * count)
         forms = {
             "queued": ("streams", queued(count, body, **kernels)),
-            "dependent": (
-                "streams",
-                queued(count, dependent, **kernels),
-            ),
+            "dependent": ("streams", queued(count, dependent, **kernels)),
             "with readbacks": ("copies", as_profiled(kernels)),
             "as graphs": ("graphs", loop(3 * count, [Graph(body)], "cuda", **kernels)),
             "as long graphs": ("graphs", loop(4, [Graph([Repeat(count, body)])], "cuda", **kernels)),

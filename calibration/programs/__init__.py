@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from calibration.programs.program import Program
 
-SIZES = ("small", "medium", "large")
+SIZES = ("small", "medium", "large", "held back")
 NAMES = (
     "solver",
     "stencil",

@@ -19,7 +19,12 @@ def add_facts(chains: Chains, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Chains,
-    sizes={"small": (30, 64, 8, 300), "medium": (100, 128, 128, 40), "large": (1000, 128, 32, 150)},
+    sizes={
+        "small": (30, 64, 8, 300),
+        "medium": (100, 128, 128, 40),
+        "large": (1000, 128, 32, 150),
+        "held back": (260, 128, 64, 60),
+    },
     plain=lambda chains: chains.run(outline(chains.sites)),
     variants=[Variant(["inline"], lambda chains: chains.run(inline(chains.sites)))],
     add_facts=add_facts,

@@ -68,7 +68,7 @@ def add_facts(ensemble: Ensemble, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Ensemble,
-    sizes={"small": (4, 100), "medium": (12, 1_500), "large": (100, 5_000)},
+    sizes={"small": (4, 100), "medium": (12, 1_500), "large": (100, 5_000), "held back": (40, 600)},
     plain=partial(streams, count=1),
     variants=[
         *(Variant([f"streams:count={count}"], partial(streams, count=count)) for count in (2, 4, 16)),

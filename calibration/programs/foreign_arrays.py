@@ -26,7 +26,12 @@ def device_arrays(descent: Descent) -> Run:
 
 PROGRAM = Program(
     problem=Descent,
-    sizes={"small": (2_000, 30), "medium": (4_000_000, 30), "large": (30_000_000, 20)},
+    sizes={
+        "small": (2_000, 30),
+        "medium": (4_000_000, 30),
+        "large": (30_000_000, 20),
+        "held back": (600_000, 30),
+    },
     plain=plain,
     variants=[Variant(["device-arrays"], device_arrays)],
     add_facts=add_facts,

@@ -55,7 +55,7 @@ def add_facts(mesh: Mesh, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=GeneralMesh,
-    sizes={"small": (700, 30), "medium": (50_000, 30), "large": (250_000, 20)},
+    sizes={"small": (700, 30), "medium": (50_000, 30), "large": (250_000, 20), "held back": (12_000, 30)},
     plain=separate_stages.PROGRAM.plain,
     variants=[
         Variant(["graph"], partial(loops.graph, test=False)),

@@ -79,7 +79,7 @@ def add_facts(descent: Descent, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Descent,
-    sizes={"small": (1_000, 20), "medium": (30_000, 20), "large": (250_000, 10)},
+    sizes={"small": (1_000, 20), "medium": (30_000, 20), "large": (250_000, 10), "held back": (8_000, 20)},
     plain=plain,
     variants=[
         Variant(["device-arrays"], device_arrays),

@@ -6,6 +6,7 @@ The sizes put the inlined code within, between and beyond the instruction caches
 
 import io
 from functools import cache
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,13 @@ def outline(sites: int) -> CudaKernel:
     return chain_kernel(never_inlined(mix, types.UniTuple(uint32, 4)(uint32, uint32, uint32, uint32)), sites)
 
 
+def bytes_before_padding(code: bytes) -> int:
+    """A function ends in instructions that never run: a jump to itself, then copies of one filler."""
+    instructions = [code[at : at + INSTRUCTION_BYTES] for at in range(0, len(code), INSTRUCTION_BYTES)]
+    last_run = len(list(dropwhile(instructions[-1].__eq__, reversed(instructions)))) - 1
+    return last_run * INSTRUCTION_BYTES
+
+
 class Chains(Problem):
     def __init__(self, blocks: int, threads: int, sites: int, links: int) -> None:
         super().__init__()
@@ -91,9 +99,8 @@ class Chains(Problem):
     def code_bytes(self, kernel: CudaKernel) -> dict[str, int]:
         """The size of each function in the kernel's binary."""
         binary = ELFFile(io.BytesIO(compiled(kernel, self.states, self.links).library.get_cubin().code))
-        return {
-            part.name: part["sh_size"] for part in binary.iter_sections() if part.name.startswith(".text.")
-        }
+        parts = (part for part in binary.iter_sections() if part.name.startswith(".text."))
+        return {part.name: bytes_before_padding(part.data()) for part in parts}
 
     def result(self) -> list[Array]:
         return [self.states.copy_to_host()]
@@ -113,7 +120,12 @@ def add_facts(chains: Chains, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Chains,
-    sizes={"small": (60, 96, 16, 150), "medium": (120, 128, 64, 100), "large": (700, 192, 128, 40)},
+    sizes={
+        "small": (60, 96, 16, 150),
+        "medium": (120, 128, 64, 100),
+        "large": (700, 192, 128, 40),
+        "held back": (400, 64, 32, 120),
+    },
     plain=lambda chains: chains.run(inline(chains.sites)),
     variants=[Variant(["outline"], lambda chains: chains.run(outline(chains.sites)))],
     add_facts=add_facts,

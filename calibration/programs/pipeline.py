@@ -169,7 +169,7 @@ def add_facts(recording: Recording, recorded: Workload) -> Workload:
 NO_WAITS = "fewer-syncs:every=0"
 PROGRAM = Program(
     problem=Recording,
-    sizes={"small": (20_000,), "medium": (1_500_000,), "large": (10_000_000,)},
+    sizes={"small": (20_000,), "medium": (1_500_000,), "large": (10_000_000,), "held back": (300_000,)},
     plain=one_stream,
     variants=[
         Variant(["fewer-syncs:every=4"], partial(one_stream, every=4)),

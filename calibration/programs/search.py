@@ -122,7 +122,7 @@ def add_facts(network: Network, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Network,
-    sizes={"small": (200, 50), "medium": (16_000, 50), "large": (400_000, 30)},
+    sizes={"small": (200, 50), "medium": (16_000, 50), "large": (400_000, 30), "held back": (90_000, 40)},
     plain=partial(loops.fewer_syncs, every=1),
     variants=[
         *loops.WITH_A_TEST,

@@ -119,7 +119,7 @@ def add_facts(mesh: Mesh, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Mesh,
-    sizes={"small": (300, 30), "medium": (24_000, 30), "large": (320_000, 20)},
+    sizes={"small": (300, 30), "medium": (24_000, 30), "large": (320_000, 20), "held back": (100_000, 30)},
     plain=partial(loops.fewer_syncs, every=0),
     variants=[
         *loops.WITHOUT_A_TEST,

@@ -188,7 +188,12 @@ def add_facts(system: System, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=System,
-    sizes={"small": (6_000, 40), "medium": (700_000, 40), "large": (12_000_000, 40)},
+    sizes={
+        "small": (6_000, 40),
+        "medium": (700_000, 40),
+        "large": (12_000_000, 40),
+        "held back": (3_000_000, 40),
+    },
     plain=partial(loops.fewer_syncs, every=1),
     variants=[
         *loops.WITH_A_TEST,

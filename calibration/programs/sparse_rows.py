@@ -217,7 +217,12 @@ def add_facts(matrix: Matrix, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Matrix,
-    sizes={"small": (3_000, 3_000), "medium": (14_000, 12_000), "large": (50_000, 50_000)},
+    sizes={
+        "small": (3_000, 3_000),
+        "medium": (14_000, 12_000),
+        "large": (50_000, 50_000),
+        "held back": (28_000, 20_000),
+    },
     plain=plain,
     variants=[
         offloaded(0),

@@ -126,7 +126,7 @@ def add_facts(wave: Wave, recorded: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Wave,
-    sizes={"small": (96, 100), "medium": (900, 100), "large": (3000, 60)},
+    sizes={"small": (96, 100), "medium": (900, 100), "large": (3000, 60), "held back": (400, 100)},
     plain=partial(loops.fewer_syncs, every=0),
     variants=[
         *loops.WITHOUT_A_TEST,

@@ -178,7 +178,7 @@ def level_by_level_workload(discs: Discs, plain: Workload) -> Workload:
 
 PROGRAM = Program(
     problem=Discs,
-    sizes={"small": (1536, 120), "medium": (4096, 160), "large": (8192, 240)},
+    sizes={"small": (1536, 120), "medium": (4096, 160), "large": (8192, 240), "held back": (2560, 200)},
     plain=plain,
     variants=[
         Variant(

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 Samples = dict[str, list[float]]
 _LAUNCHES = 200  # too few to fill the launch queue
 _BATCHES = 15
+_WARMING_LAUNCHES, _SHORT_RECORDING = 4, 100
 _TIMEOUT_S = 120
 _EMPTY_KERNEL = b".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry empty() { ret; }\n\0"
 
@@ -41,13 +42,17 @@ def _in_own_process(part: str) -> Samples:
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
+def _batch_us(call: Callable[[], object], count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - start) * 1e6 / count
+
+
 def _call_times_us(call: Callable[[], object], wait: Callable[[], object]) -> list[float]:
     times_us = []
     for _ in range(_BATCHES + 1):
-        start = time.perf_counter()
-        for _ in range(_LAUNCHES):
-            call()
-        times_us.append((time.perf_counter() - start) * 1e6 / _LAUNCHES)
+        times_us.append(_batch_us(call, _LAUNCHES))
         wait()
     return times_us[1:]
 
@@ -80,8 +85,13 @@ def _cupti() -> Samples:
         traced_us = _call_times_us(driver_launch, stream.synchronize)
     if not captured.kernels:
         raise RuntimeError("CUPTI saw none of the launches")
-    with collect():
-        recorded_us = _call_times_us(numba_launch, stream.synchronize)
+    # Recordings are mostly short, and a long one comes to cost less for each launch.
+    recorded_us = []
+    for _ in range(_BATCHES):
+        with collect():
+            for _ in range(_WARMING_LAUNCHES):
+                numba_launch()
+            recorded_us.append(_batch_us(numba_launch, _SHORT_RECORDING))
     return {
         "cupti_call_overhead": _excess_us(traced_us, driver_us),
         "recorder_launch_overhead": _excess_us(recorded_us, numba_us),

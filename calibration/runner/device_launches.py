@@ -29,7 +29,7 @@ class DeviceLaunches:
     def _function(self, name: str) -> Any:
         self.used = True
         cubin = numba_kernels.cubin("launching", self.stand_ins.capability)
-        for launched in ("leaf", "family"):
+        for launched in ("plain", "family"):
             self.resources.function(cubin, launched)  # Allows them all the shared memory there is.
         return self.resources.function(cubin, name)
 

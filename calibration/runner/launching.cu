@@ -13,9 +13,8 @@ __device__ void note_failure(int* failures) {
     if (cudaGetLastError() != cudaSuccess) atomicAdd(failures, 1);
 }
 
-extern "C" __global__ void leaf(int cycles, float* source, float* destination, int reads, int writes) {
-    if (cycles | reads | writes) numba_block_work(cycles, source, destination, reads, writes);
-}
+// A child with no children of its own is the very kernel that the host would launch.
+extern "C" __global__ void plain(int cycles, float* source, float* destination, int reads, int writes);
 
 extern "C" __global__ void family(const Spec* specs, int index, Packed generations, unsigned seed, int* failures);
 
@@ -24,7 +23,7 @@ __device__ void launch(const Spec* specs, int index, cudaStream_t stream, Packed
     if (spec.entries)
         family<<<spec.grid, spec.block, spec.shared, stream>>>(specs, index, generations, seed, failures);
     else
-        leaf<<<spec.grid, spec.block, spec.shared, stream>>>(
+        plain<<<spec.grid, spec.block, spec.shared, stream>>>(
             spec.cycles, (float*)spec.source, (float*)spec.destination, spec.reads, spec.writes);
     note_failure(failures);
 }

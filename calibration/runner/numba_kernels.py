@@ -157,6 +157,7 @@ def cubin(name: str, capability: Capability) -> bytes:
     else:
         ptxs = [toolchain.c_ptx(Path(__file__).with_name(f"{name}.cu").read_text(), capability)]
     if name == "launching":
+        ptxs.append(toolchain.kernel_ptx(functions["plain"], _WORK, capability))
         ptxs.append(toolchain.function_ptx(functions["numba_block_work"], _I32(*_WORK), capability))
         ptxs.append(toolchain.function_ptx(functions["numba_thread_wait"], _I32(_I32), capability))
     return toolchain.link(ptxs, capability, with_runtime=name in ("numba barrier", "launching"))

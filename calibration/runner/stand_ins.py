@@ -8,7 +8,7 @@ import numpy as np
 from calibration.runner import generated_code, numba_kernels
 from calibration.runner.resources import Resources, StandIn, address
 from calibration.runner.stopwatch import WORK_FORMATS, Stopwatch
-from gpusim.engine.occupancy import ceil_div, kernel_occupancy, occupancy
+from gpusim.engine.occupancy import ceil_div, kernel_occupancy, occupancy, shared_bytes_for
 from gpusim.engine.pricing import Pricer
 from gpusim.engine.waves import place
 from gpusim.errors import NotPossible, located, shorten
@@ -70,11 +70,7 @@ class StandIns:
         )
         if occupancy(threads, 1, given_bytes, limits).blocks_per_sm == wanted:
             return given_bytes
-        return int(
-            limits["shared_memory_per_sm"] // (wanted + 1)
-            + limits["shared_memory_unit"]
-            - limits["shared_memory_reserved"]
-        )
+        return shared_bytes_for(wanted, limits)
 
     def _build(self, kernel: Kernel, number: int) -> StandIn:
         if kernel.stages and kernel.joined == "barrier":
@@ -97,7 +93,7 @@ class StandIns:
             if kernel.flops and kernel.block_time is None:
                 raise NotPossible("a stand-in cannot both move data and count flops; give a duration")
             return self.stopwatch.cycles(parse_us(kernel.block_time or "0 us"))
-        return self._cycles_for(timed, self.pricer.split_duration(kernel)[1] or 0.0)
+        return self._cycles_for(timed, self.pricer.timed_work_us(kernel))
 
     def _cycles_for(self, timed: Kernel, work_us: float) -> int:
         guess = self.stopwatch.cycles(place(timed, self.profile).stretch(1, 1, work_us))
@@ -196,7 +192,7 @@ class StandIns:
         if kernel.duration is None:
             return stand_in
         timed = kernel.timed_as or kernel
-        planned, work_us = build(timed).arguments[1], parse_us(kernel.duration) - self.profile["empty_kernel"]
+        planned, work_us = build(timed).arguments[1], self.pricer.timed_work_us(kernel)
         rate = planned / max(_TOLERANCE_US, self.stopwatch.work_us(build(timed), work_us))
         passes = self.corrected(
             lambda count: build(timed, count), max(1, round(work_us * rate)), rate, work_us

@@ -19,7 +19,7 @@ from calibration import programs
 from calibration.validation.results import Case, ValidationRun
 from gpusim.profiles import Profile
 
-REPEATS = 9
+REPEATS = 21
 CARD_BYTES_A_PROGRAM = 2 * 2**30
 LONGEST_SILENCE_S = 300
 _LONGEST_NAME_BYTES = 256

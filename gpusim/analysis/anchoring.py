@@ -10,8 +10,9 @@ from gpusim.workload import Workload
 _MOVABLE = ("host speed", "recorded host", "link latency", "link bandwidth", GIVEN_DURATIONS)
 # All factors together move by at most this many standard deviations; past that, time is missing from the workload.
 _FURTHEST = 3.5
-# A step this long also finds a factor that only matters once it has moved, such as a host that nearly sets the pace.
-_PROBE = 2.0
+# A long step also finds a factor that only matters once it has moved, such as a host that nearly sets the pace.
+# That is an unlikely cause of a gap that those which matter already can close.
+_SHORT_PROBE, _LONG_PROBE = 0.1, 2.0
 _TOLERANCE = 2e-4
 _MOST_STEPS = 8
 
@@ -23,12 +24,14 @@ class Anchor:
         self, workload: Workload, profile: Profile, measured_us: float, unanchored_us: float
     ) -> None:
         self.workload, self.profile, self.measured_us = workload, profile, measured_us
-        probe = math.copysign(_PROBE, measured_us - unanchored_us)
+        gap = self._log(unanchored_us)
         movable = [factor for factor in _MOVABLE if workload.profiled or factor != "recorded host"]
-        slopes = {
-            factor: (self._gap({factor: probe})[0] - self._log(unanchored_us)) / probe for factor in movable
-        }
-        self._slope = math.hypot(*slopes.values())
+        for length in (_SHORT_PROBE, _LONG_PROBE):
+            probe = math.copysign(length, -gap)
+            slopes = {factor: (self._gap({factor: probe})[0] - gap) / probe for factor in movable}
+            self._slope = math.hypot(*slopes.values())
+            if abs(gap) <= self._slope * _LONG_PROBE:
+                break
         self._direction = {factor: slope / (self._slope or 1) for factor, slope in slopes.items()}
         self._solved = self.reached_us = 0.0
         self.central = self.solve({})

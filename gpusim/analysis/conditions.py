@@ -39,6 +39,7 @@ _RATES = {
     "l2_kept",
     "kernel_cold_start",
     "profiled_excess",
+    "profiled_block",
     "child_burst_size",
 }
 

@@ -32,6 +32,7 @@ class Card:
         streams: Sequence[str],
         code: Sequence[Code],
         pending_launch_limit: int | None,
+        family_traffic_bytes: int,
         skips: bool,
         timeline: Timeline | None,
     ) -> None:
@@ -50,7 +51,7 @@ class Card:
         self.marks: dict[str, Mark] = {}
         self.grids, self.sms, self.copies = GridManager(self), SMs(self), CopyEngines(self)
         self.instruction_cache = InstructionCache(profile, code)
-        self.runtime = DeviceRuntime(self, pending_launch_limit)
+        self.runtime = DeviceRuntime(self, pending_launch_limit, family_traffic_bytes)
 
         # The host keeps its own time: see host.py.
         self.host_time: Stamp = 0

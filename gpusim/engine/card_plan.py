@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpusim.engine.blocks import warps_per_scheduler
 from gpusim.engine.clock import COPIES, DEVICE_LAUNCHES, GAPS, KERNELS, PS_PER_US, Stamp, delay
 from gpusim.engine.instruction_cache import Code
 from gpusim.engine.memory import BYTES_PER_US_AT_1_GB_S, transfer_us
-from gpusim.engine.occupancy import ceil_div
+from gpusim.engine.occupancy import as_child, ceil_div
 from gpusim.engine.operations import (
     COMPUTE,
     COPY,
@@ -36,13 +37,15 @@ class CardPlan:
 
     def __init__(self, pricer: Pricer) -> None:
         self.pricer, self.workload, self.profile = pricer, pricer.workload, pricer.profile
-        self._prices: dict[tuple[str, str | None], Price] = {}
+        self._prices: dict[tuple[str, str | None, bool], Price] = {}
         self._kernels: dict[tuple[str, str | None, str], GridOperation] = {}
         self._tracks_code = any(
             kernel.code_size and kernel.duration is None and not kernel.stages
             for kernel in self.workload.kernels.values()
         )
         self.code: list[Code] = []
+        # Of any kernel that launches children or is one.
+        self.family_traffic_bytes = 0
 
     def operation(self, step: Step, in_graph: bool = False) -> Operation:
         if isinstance(step, Launch):
@@ -89,13 +92,17 @@ class CardPlan:
         if (name, stage, via) in self._kernels:
             return self._kernels[name, stage, via]
         kernel = self.workload.launched_as(name, stage)
-        if (name, stage) not in self._prices:
+        is_child = via == "device"
+        if (name, stage, is_child) not in self._prices:
             with located(f"kernels.{shorten(name)}"):
-                self._prices[name, stage] = self.pricer.price(kernel)
-        price = self._prices[name, stage]
+                placed = as_child(kernel, self.profile) if is_child else kernel
+                self._prices[name, stage, is_child] = self.pricer.price(placed)
+        price = self._prices[name, stage, is_child]
+        if is_child or kernel.children or kernel.offload:
+            self.family_traffic_bytes = max(self.family_traffic_bytes, kernel.traffic_bytes)
         operation = self._kernels[name, stage, via] = self._launched(stage or name, price, via)
         if self._tracks_code:
-            warps = self.pricer.warps_per_scheduler(kernel, min(price.blocks, price.slots))
+            warps = warps_per_scheduler(kernel, min(price.blocks, price.slots), self.profile)
             timed = any(self.workload.kernels[part].duration for part in (name, *kernel.stages))
             operation.code = Code(
                 stage or name, parse_bytes(kernel.code_size), kernel.traffic_bytes, warps, not timed
@@ -111,7 +118,7 @@ class CardPlan:
         # The kernel's turn takes the place of the gap and of its fixed part, and may be shorter than that part.
         turn_us = max(0.0, self.profile[f"{via}_kernel"] + price.fixed_us - self.profile["empty_kernel"])
         if via.startswith("dependent"):
-            turn_us += self.profile["dependent_full"] * min(1.0, price.blocks / price.slots)
+            price = price._replace(work_us=max(price.work_us, price.blocks * self.profile["dependent_block"]))
         operation = _grid(
             name, price._replace(fixed_us=min(turn_us, price.fixed_us)), self._gaps(None), cause
         )

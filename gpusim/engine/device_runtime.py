@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+from gpusim.engine import memory
 from gpusim.engine.clock import DEVICE_LAUNCHES, Stamp, delay
 from gpusim.engine.grid_manager import Grid
 from gpusim.engine.limits import MOST_DESCENDANTS
@@ -27,14 +28,15 @@ Generations = dict[tuple[str, int], int]
 class DeviceRuntime:
     """One server that every launch goes through."""
 
-    def __init__(self, card: "Card", limit: int | None) -> None:
+    def __init__(self, card: "Card", limit: int | None, traffic_bytes: int) -> None:
         self.card, self.clock = card, card.clock
         profile = card.profile
         self.limit = limit or int(profile["pending_launch_limit"])
         # The runtime goes through its whole pool, so a larger one slows all that it does.
         further = max(0.0, self.limit - profile["pending_launch_limit"]) / _POOL_UNIT
-        slowdown = 1 + further * profile["pool_scan"]
-        self.service_us = profile["child_service"] + further * profile["child_service_pool"]
+        evicted = 1 + memory.missed(traffic_bytes, profile) * profile["runtime_evicted"]
+        slowdown = (1 + further * profile["pool_scan"]) * evicted
+        self.service_us = (profile["child_service"] + further * profile["child_service_pool"]) * evicted
         self.burst_us = profile["child_burst"] * slowdown
         self.call = delay(DEVICE_LAUNCHES, profile["device_launch_call"])
         self.latency, self.gap, self.tail_latency, self.finish = (

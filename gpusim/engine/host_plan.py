@@ -8,8 +8,21 @@ from gpusim.engine.host import Await, Call, HostStep, Loop
 from gpusim.engine.memory import BYTES_PER_US_AT_1_GB_S
 from gpusim.engine.operations import COMPUTE, EventOperation, GraphOperation, LoopOperation, Operation
 from gpusim.units import parse_bytes, parse_us
-from gpusim.workload import Copy, Graph, Host, Launch, Memset, Readback, Record, Repeat, Step, Sync, Wait
-from gpusim.workload.steps import WHOLE_DEVICE
+from gpusim.workload import (
+    Copy,
+    Graph,
+    Host,
+    Kernel,
+    Launch,
+    Memset,
+    Readback,
+    Record,
+    Repeat,
+    Step,
+    Sync,
+    Wait,
+)
+from gpusim.workload.steps import WHOLE_DEVICE, launched_in
 
 
 class HostPlan:
@@ -78,11 +91,12 @@ class HostPlan:
                     return [Call("host work", "host work", sum(call.cost for call in calls) * step.count)]
                 return [Loop(step.count, body)]
             case Repeat(on="device"):
-                return [
-                    self._call(
-                        self.card_plan.operation(step), step.stream, self._cost("launch_call", "launch")
-                    )
+                # The controller takes the arguments that it hands on.
+                costs = [
+                    self._launch_cost(self.workload.kernels[name])[0] for name in launched_in(step.steps)
                 ]
+                cost = max(costs, default=self._cost("launch_call", "launch"))
+                return [self._call(self.card_plan.operation(step), step.stream, cost)]
         return [self._graph(step)]
 
     def _call(self, operation: Operation, stream: str, cost: Stamp) -> Call:
@@ -97,6 +111,14 @@ class HostPlan:
 
     def _launch(self, step: Launch) -> list[HostStep]:
         kernel = self.workload.kernels[step.kernel]
+        before, after = self._launch_cost(kernel, step.dependent)
+        call = self._call(self.card_plan.operation(step), step.stream, before)
+        if kernel.arguments.host_arrays and self.workload.launcher == "numba":
+            return [call, Await(step.stream, False, 0, after)]
+        return [call]
+
+    def _launch_cost(self, kernel: Kernel, dependent: bool = False) -> tuple[Stamp, Stamp]:
+        """Numba copies a host array in before the launch, and back once the kernel has ended."""
         arguments, driver_us = kernel.arguments, self.profile["launch_call"]
         arrays = arguments.arrays + arguments.host_arrays + arguments.foreign_arrays
         python_us = self._launcher_us("launch") + arguments.scalars * self._launcher_us("scalar")
@@ -108,14 +130,10 @@ class HostPlan:
             given_us = parse_us(kernel.launch_cost) * self.scales.host * self.scales.launches
             driver_us = given_us if self.workload.launcher == "cuda" else min(given_us, driver_us)
             python_us, host_arrays_us = given_us - driver_us, 0.0
-        if step.dependent:
+        if dependent:
             driver_us *= self.profile["dependent_call"] / (self.profile["launch_call"] or 1)
-        # Numba copies a host array in before the launch, and back once the kernel has ended.
-        cost = delay(DRIVER, driver_us) + delay(PYTHON, python_us + host_arrays_us / 2)
-        call = self._call(self.card_plan.operation(step), step.stream, cost)
-        if arguments.host_arrays and self.workload.launcher == "numba":
-            return [call, Await(step.stream, False, 0, delay(PYTHON, host_arrays_us / 2))]
-        return [call]
+        before = delay(DRIVER, driver_us) + delay(PYTHON, python_us + host_arrays_us / 2)
+        return before, delay(PYTHON, host_arrays_us / 2)
 
     def _copy(self, step: Copy) -> list[HostStep]:
         plan, size_bytes = self.card_plan, parse_bytes(step.bytes)

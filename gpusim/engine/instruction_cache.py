@@ -34,11 +34,9 @@ def supply_cycles(code_bytes: float, profile: Profile, data_bytes: float = 0) ->
     return cycles
 
 
-def thread_cycles(
-    kernel: Kernel, instructions: float, warps: int, hot_bytes: float, profile: Profile
-) -> float:
-    """Cycles until `warps` warps on one scheduler have each run the kernel's instructions."""
-    card = profile.numbers
+def thread_cycles(kernel: Kernel, warps: int, hot_bytes: float, profile: Profile) -> tuple[float, float]:
+    """Cycles for `warps` warps on one scheduler to run the kernel's instructions, and for these to arrive."""
+    card, instructions = profile.numbers, kernel.instructions
     pass_bytes, calls_a_pass = float(parse_bytes(kernel.code_size)), 0
     if kernel.called:
         calls_a_pass, size_bytes = kernel.called.sites, parse_bytes(kernel.called.size)
@@ -60,7 +58,7 @@ def thread_cycles(
     running = busy + smooth_max((warps - 1) * busy, stalled, card["hiding_sharpness"])
 
     # The warps share each fetch, so many of them wait no longer for their code than one does.
-    return max(running, instructions * supply_cycles(hot_bytes, profile) + stalled / warps)
+    return running, instructions * supply_cycles(hot_bytes, profile) + stalled / warps
 
 
 def smooth_max(one: float, other: float, sharpness: float) -> float:

@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 from gpusim.errors import NotPossible
 from gpusim.profiles import Profile
+from gpusim.profiles.parameters import KIB
 from gpusim.units import parse_bytes, show_size
 from gpusim.workload import Kernel
 from gpusim.workload.kernels import dimensions
+
+# The parts of an SM's L1 cache that can serve as shared memory: these, or the largest less a multiple of the step.
+_SMALL_CARVE_OUTS, _CARVE_OUT_STEP = (8 * KIB, 16 * KIB, 32 * KIB, 64 * KIB), 32 * KIB
 
 
 class Occupancy(NamedTuple):
@@ -32,12 +36,38 @@ def occupancy(threads: int, registers: int, shared_bytes: int, profile: Profile)
         "blocks": card["max_blocks_per_sm"],
         "registers": _register_limit(warps, registers, card),
     }
-    needed_bytes = _round_up(shared_bytes + card["shared_memory_reserved"], card["shared_memory_unit"])
-    if needed_bytes:
+    if needed_bytes := _needed_bytes(shared_bytes, card):
         fits = shared_bytes <= card["shared_memory_per_block"]
         limits["shared memory"] = card["shared_memory_per_sm"] // needed_bytes if fits else 0
     limited_by = min(limits, key=limits.__getitem__)
     return Occupancy(int(limits[limited_by]), warps, limited_by)
+
+
+def _needed_bytes(shared_bytes: int, card: dict[str, float]) -> int:
+    return _round_up(shared_bytes + card["shared_memory_reserved"], card["shared_memory_unit"])
+
+
+def shared_bytes_for(blocks_per_sm: int, profile: Profile) -> int:
+    """The shared memory with which no more than this many blocks fit an SM."""
+    card = profile.numbers
+    crowding_out = card["shared_memory_per_sm"] // (blocks_per_sm + 1) + card["shared_memory_unit"]
+    return int(crowding_out - card["shared_memory_reserved"])
+
+
+def as_child(kernel: Kernel, profile: Profile) -> Kernel:
+    """A launch from the device makes less of L1 into shared memory, so fewer blocks may fit than from the host."""
+    card, usual = profile.numbers, kernel_occupancy(kernel, profile)
+    needed_bytes = _needed_bytes(parse_bytes(kernel.shared_memory), card)
+    if not card["child_warps_per_sm"] or not needed_bytes:
+        return kernel
+    wanted_bytes = needed_bytes * max(1, card["child_warps_per_sm"] // usual.warps_per_block)
+    most_bytes = int(card["shared_memory_per_sm"])
+    large = range(most_bytes, _SMALL_CARVE_OUTS[-1] + _CARVE_OUT_STEP - 1, -_CARVE_OUT_STEP)
+    enough = [size for size in (*_SMALL_CARVE_OUTS, *large) if size >= wanted_bytes]
+    blocks_per_sm = min([*enough, most_bytes]) // needed_bytes
+    if blocks_per_sm >= usual.blocks_per_sm:
+        return kernel
+    return kernel.changed(shared_memory=shared_bytes_for(blocks_per_sm, profile))
 
 
 def _register_limit(warps: int, registers: int, card: dict[str, float]) -> float:

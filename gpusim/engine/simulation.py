@@ -51,6 +51,7 @@ def simulate(
         list(plan.streams),
         card_plan.code,
         workload.pending_launch_limit,
+        card_plan.family_traffic_bytes,
         skip and not record,
         timeline,
     )

@@ -3,7 +3,7 @@
 import math
 
 from gpusim.engine import memory, uneven
-from gpusim.engine.occupancy import ceil_div
+from gpusim.engine.occupancy import as_child, ceil_div
 from gpusim.engine.prices import Offloaded, Price
 from gpusim.engine.waves import place
 from gpusim.profiles import Profile
@@ -60,7 +60,9 @@ def _price_children(
 ) -> Price:
     assert parent.offload is not None
     offload = parent.offload
-    placed = place(Kernel(grid=1, block=offload.block, registers=parent.registers), profile)
+    placed = place(
+        as_child(Kernel(grid=1, block=offload.block, registers=parent.registers), profile), profile
+    )
     placed = placed._replace(blocks=batch.blocks)
     items_a_thread = min(offload.coarsen, ceil_div(batch.items, batch.blocks * offload.block))
     block_us = profile["child_item"] + items_a_thread * item_us

@@ -64,6 +64,12 @@ _LIMITS: list[_Row] = [
 ]
 _OPTIONAL_LIMITS: list[_Row] = [
     ("numba_barrier_registers", 18, "", "registers that a loop around Numba's grid.sync() adds to a kernel"),
+    (
+        "child_warps_per_sm",
+        0,
+        "",
+        "if not 0, a device launch sets aside shared memory for only this many warps on an SM",
+    ),
     ("registers_per_block", 0, "", "if not 0, the most registers for one block"),
     ("shared_memory_reserved", 0, "B", "shared memory that the system takes from each block"),
     (
@@ -152,10 +158,11 @@ _CARD: list[_Row] = [
         "us",
         "how much longer than it is a profiler shows a kernel that fills the card",
     ),
+    ("profiled_block", 0.07, "us", "how much longer each block holds its place under a profiler"),
     ("kernel_gap", 1, "us", "between two queued kernels of one stream"),
     ("event_gap", 0.1, "us", "what waiting for another stream's event adds to that"),
     ("dependent_kernel", 0.7, "us", "an empty kernel's turn under programmatic dependent launch"),
-    ("dependent_full", 0.5, "us", "what a grid that fills the card adds to that, leaving no room to overlap"),
+    ("dependent_block", 0.001, "us", "least time for each block under it, since blocks report one by one"),
     ("graph_kernel", 1, "us", "an empty kernel's turn in a graph"),
     ("dependent_graph_kernel", 0.7, "us", "the same under programmatic dependent launch"),
     ("graph_gap", 1.5, "us", "before a queued graph starts"),
@@ -208,6 +215,7 @@ _DEVICE_RUNTIME: list[_Row] = [
         "what each further 1024 entries in the pending launch pool add to that",
     ),
     ("pool_scan", 0.01, "", "by what share they lengthen the runtime's other delays"),
+    ("runtime_evicted", 0.3, "", "by what share all of them grow when data pushes its tables out of L2"),
     ("child_service_ordered", 0.3, "us", "what the first child in a block's NULL stream adds to that"),
     ("child_burst", 1.5, "us", "what each of the first children of a burst adds to that"),
     ("child_burst_size", 60, "", "how many children of a burst pay it, roughly"),

@@ -17,6 +17,7 @@ from gpusim.rewrites.rewrite import Outcome, listed
 from gpusim.rewrites.structure import (
     Steps,
     is_wait,
+    joined_kernel,
     map_loops,
     map_steps,
     new_name,
@@ -219,8 +220,8 @@ def persistent(workload: Workload, profile: Profile) -> Outcome:
         move.refuse_children(body, "a cooperative kernel")
         _count_launches(body, _MOST_STAGES)
         stages = [step.stage or step.kernel for step in unrolled(body) if isinstance(step, Launch)]
-        merged = Kernel(stages=stages, joined="barrier", passes=loop.count)
         program = replace(workload, kernels=move.kernels)
+        merged = replace(joined_kernel(program, stages, "barrier"), passes=loop.count)
         if workload.launcher == "numba":
             merged = replace(merged, registers=_numba_registers(program.completed(merged), profile))
         whole = program.completed(merged)
@@ -237,10 +238,7 @@ def persistent(workload: Workload, profile: Profile) -> Outcome:
         return Launch(name, stream)
 
     if workload.launcher == "numba":
-        move.assumes.append(
-            "the barrier is Numba's grid.sync(), which is slower than CUDA C's; in a large grid, the built-in "
-            "profiles make it up to twice as slow as it is"
-        )
+        move.assumes.append("the barrier is Numba's grid.sync(), which is slower than CUDA C's")
     return move.each_loop(
         change, "merge the loop into one cooperative kernel, with a grid barrier between its parts"
     )

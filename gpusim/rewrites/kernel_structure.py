@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from gpusim.engine.occupancy import kernel_occupancy
 from gpusim.errors import NotPossible, located, shorten
 from gpusim.profiles import Profile
 from gpusim.rewrites.rewrite import Outcome, listed
-from gpusim.rewrites.structure import Steps, is_simple, map_lists, map_steps, new_name, repeated
+from gpusim.rewrites.structure import (
+    Steps,
+    is_simple,
+    joined_kernel,
+    map_lists,
+    map_steps,
+    new_name,
+    repeated,
+)
 from gpusim.units import parse_bytes, parse_us, show_size
 from gpusim.workload import Arguments, Graph, Host, Kernel, Launch, Repeat, Step, Workload
 from gpusim.workload.steps import counted, is_host_loop
 
 
-def _joined(workload: Workload, names: Sequence[str], joined: str = "sequence") -> Kernel:
-    """Neighbours mostly pass the same arrays, so the merged kernel takes as many as the hungriest did."""
-    parts = [workload.kernels[name] for name in names]
-    arguments = Arguments(*map(max, zip(*(astuple(part.arguments) for part in parts), strict=True)))
-    cost = max((part.launch_cost for part in parts if part.launch_cost), key=parse_us, default=None)
-    return Kernel(stages=names, joined=joined, arguments=arguments, launch_cost=cost)
-
-
 def _general(workload: Workload, names: Sequence[str]) -> Kernel:
     """Where no argument is added, the launches together cost the host what they did."""
-    general = _joined(workload, names, "switch")
+    general = joined_kernel(workload, names, "switch")
     calls = [
         (parse_us(cost), times)
         for step, times in counted(map_steps(workload.steps, _unless_on_card))
@@ -58,7 +58,7 @@ def fuse(workload: Workload, profile: Profile) -> Outcome:
         names = tuple(launch.kernel for launch in run)
         if len(names) > 1 and names not in fused:
             fused[names] = new_name("+".join(names)[:100], kernels)
-            kernels[fused[names]] = _joined(workload, names)
+            kernels[fused[names]] = joined_kernel(workload, names)
         return replace(run[0], kernel=fused.get(names, names[0]))
 
     def change(steps: Steps, owner: Step | None) -> Steps:

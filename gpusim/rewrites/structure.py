@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gpusim.errors import NotPossible
-from gpusim.workload import Copy, Graph, Host, Kernel, Readback, Repeat, Step, Sync, Workload
+from gpusim.units import parse_us
+from gpusim.workload import Arguments, Copy, Graph, Host, Kernel, Readback, Repeat, Step, Sync, Workload
 from gpusim.workload.steps import WHOLE_DEVICE, is_host_loop, walk
 
 Steps = Sequence[Step]
@@ -120,3 +121,11 @@ def new_name(wanted: str, taken: Iterable[str]) -> str:
 def is_simple(kernel: Kernel) -> bool:
     """Whether a kernel can become a stage of another."""
     return not (kernel.library or kernel.children or kernel.offload)
+
+
+def joined_kernel(workload: Workload, names: Sequence[str], joined: str = "sequence") -> Kernel:
+    """Neighbours mostly pass the same arrays, so the merged kernel takes as many as the hungriest did."""
+    parts = [workload.kernels[name] for name in names]
+    arguments = Arguments(*map(max, zip(*(astuple(part.arguments) for part in parts), strict=True)))
+    cost = max((part.launch_cost for part in parts if part.launch_cost), key=parse_us, default=None)
+    return Kernel(stages=names, joined=joined, arguments=arguments, launch_cost=cost)

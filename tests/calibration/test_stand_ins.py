@@ -21,7 +21,7 @@ MODULES = {
     "numba barrier": {"cooperative"},
     "c barrier": {"cooperative"},
     "condition": {"condition"},
-    "launching": {"leaf", "family", "controller", "helper", "group_helper", "uneven", "uneven_alone"},
+    "launching": {"plain", "family", "controller", "helper", "group_helper", "uneven", "uneven_alone"},
 }
 
 

@@ -27,5 +27,5 @@ def test_a_broken_plain_form_is_reported_at_every_size(bench):
     worker = Worker("broken plain form", bench)
     worker.wait_until_ready()
     cases = worker.measure(3, None)
-    assert [case.size for case in cases] == ["small", "medium", "large"]
+    assert [case.size for case in cases] == ["small", "medium", "large", "held back"]
     assert all("illegal address" in case.error and not case.times_us for case in cases)

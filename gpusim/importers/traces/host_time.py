@@ -14,6 +14,7 @@ from gpusim.profiles import Profile
 
 # A first occurrence counts as a first use if it takes this many times as long as usual, and this much longer.
 _OUTLIER_RATIO, _OUTLIER_NS = 3, 20_000
+_WARM_RATIO = 1.1
 # With no second occurrence to go by: the longest that a launch call, or a gap with an allocation, can be otherwise.
 _SLOW_CALL_NS, _SLOW_SET_UP_NS = 200_000, 1_000_000
 
@@ -146,6 +147,8 @@ def set_first_uses_apart(actions: Sequence[Action], compare: bool = True) -> Non
             is_alike = first.kind != "copy" or first.signature(exact=True) == later[0].signature(exact=True)
             if is_alike and first.own_ns > max(own_ns * _OUTLIER_RATIO, own_ns + _OUTLIER_NS):
                 _cut(first, first.gap_ns, own_ns)
+            if first.numba:
+                _cut_warm_up(later)
         elif first.kind == "launch" and not first.numba and first.own_ns > _SLOW_CALL_NS:
             _cut(first, first.gap_ns, usual_own_ns)
         # An allocation that comes every time is part of the program.
@@ -155,6 +158,15 @@ def set_first_uses_apart(actions: Sequence[Action], compare: bool = True) -> Non
                 action.set_up and is_rare and action.gap_ns > _SLOW_SET_UP_NS
             ):
                 _cut(action, min(usual_gap_ns, _SLOW_CALL_NS), action.own_ns)
+
+
+def _cut_warm_up(launches: Sequence[Action]) -> None:
+    """Numba's launch path takes several turns to settle after a profiler has started."""
+    own_ns = _usual(launches)[1]
+    for launch in launches[: len(launches) // 4]:
+        if launch.own_ns < own_ns * _WARM_RATIO:
+            break
+        _cut(launch, launch.gap_ns, own_ns)
 
 
 def _usual(actions: Sequence[Action]) -> tuple[float, float]:
