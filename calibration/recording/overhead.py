@@ -14,9 +14,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 Samples = dict[str, list[float]]
-_LAUNCHES = 200  # too few to fill the launch queue
-_BATCHES = 15
-_WARMING_LAUNCHES, _SHORT_RECORDING = 4, 100
+_LAUNCHES = 50
+_BATCHES = 200
+_WARMING_LAUNCHES = 4
+# A host that others share is quick for moments only, and two phases can be compared only at their best.
+_QUIET_SHARE = 0.1
 _TIMEOUT_S = 120
 _EMPTY_KERNEL = b".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry empty() { ret; }\n\0"
 
@@ -42,22 +44,25 @@ def _in_own_process(part: str) -> Samples:
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
-def _batch_us(call: Callable[[], object], count: int) -> float:
-    start = time.perf_counter()
-    for _ in range(count):
-        call()
-    return (time.perf_counter() - start) * 1e6 / count
-
-
-def _call_times_us(call: Callable[[], object], wait: Callable[[], object]) -> list[float]:
+def _call_times_us(
+    call: Callable[[], object], wait: Callable[[], object], batches: int = _BATCHES
+) -> list[float]:
     times_us = []
-    for _ in range(_BATCHES + 1):
-        times_us.append(_batch_us(call, _LAUNCHES))
+    for _ in range(_WARMING_LAUNCHES):
+        call()
+    for _ in range(batches):
+        start = time.perf_counter()
+        for _ in range(_LAUNCHES):
+            call()
+        times_us.append((time.perf_counter() - start) * 1e6 / _LAUNCHES)
         wait()
-    return times_us[1:]
+    return times_us
 
 
 def _excess_us(slowed_us: list[float], plain_us: list[float]) -> list[float]:
+    slowed_us, plain_us = (
+        sorted(times)[: round(len(times) * _QUIET_SHARE)] for times in (slowed_us, plain_us)
+    )
     plain = statistics.median(plain_us)
     return [max(0.0, time_us - plain) for time_us in slowed_us]
 
@@ -87,11 +92,9 @@ def _cupti() -> Samples:
         raise RuntimeError("CUPTI saw none of the launches")
     # Recordings are mostly short, and a long one comes to cost less for each launch.
     recorded_us = []
-    for _ in range(_BATCHES):
+    for _ in range(_BATCHES // 2):
         with collect():
-            for _ in range(_WARMING_LAUNCHES):
-                numba_launch()
-            recorded_us.append(_batch_us(numba_launch, _SHORT_RECORDING))
+            recorded_us += _call_times_us(numba_launch, stream.synchronize, batches=2)
     return {
         "cupti_call_overhead": _excess_us(traced_us, driver_us),
         "recorder_launch_overhead": _excess_us(recorded_us, numba_us),
@@ -107,7 +110,8 @@ def _torch() -> Samples:
     tensor = torch.zeros(1024, device="cuda")
 
     def times_us() -> list[float]:
-        return _call_times_us(lambda: tensor.add_(tensor), torch.cuda.synchronize)  # one operator, one launch
+        # One operator is one launch. This profiler takes long over its records, so there are fewer.
+        return _call_times_us(lambda: tensor.add_(tensor), torch.cuda.synchronize, _BATCHES // 3)
 
     plain_us = times_us()
     with profile(use_device="cuda", use_kineto=True, use_cpu=False):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
+from operator import itemgetter
 
 from cuda.bindings import driver
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from calibration.programs.recipes.device_launches import (
     set_pending_launch_limit,
 )
 from calibration.programs.recipes.driver import Array
+from calibration.programs.recipes.graphs import Graph, capture
 from calibration.recording import record
 from calibration.runner.device import Device
 from calibration.validation.results import Case, Table, VariantResult
@@ -30,6 +32,7 @@ from gpusim.workload.checks import check
 from gpusim.workload.toml import to_table
 
 _WARMING_LAUNCHES = 8
+_RECORDINGS = 5
 _FEATURES = {
     "graph": "graphs",
     "graph-while": "graph-while",
@@ -158,13 +161,17 @@ class Bench:
     def _record(self, setup: _Setup, profile: Profile) -> Workload:
         plain = setup.forms[0]
         assert plain.run is not None
-        # The first recording in a process pays for the profiler's own start.
-        for _ in range(2 if setup is self._setups[0] else 1):
+        recordings = []
+        for _ in range(_RECORDINGS):
             _run_us(setup.problem, plain)
             _reset(setup.problem)
             with record(profile=profile) as recording:
+                start_ns = time.perf_counter_ns()
                 plain.run()
+                recordings.append((time.perf_counter_ns() - start_ns, recording))
                 cuda.synchronize()
+        # The host's speed drifts, so the one in which its calls took the median time counts, as with the runs.
+        _, recording = sorted(recordings, key=itemgetter(0))[_RECORDINGS // 2]
         workload = self.program.add_facts(setup.problem, recording.workload)
         workload = replace(workload, name=f"{self.name}, {setup.size}", measured=None)
         check(workload)
@@ -182,11 +189,18 @@ def _nothing(array: Array, number: int) -> None:
 
 
 def _reset(problem: Problem) -> None:
-    """Resetting the data pushes Numba's launch path out of the CPU's caches, but times are steady state."""
+    """Resetting the data pushes the launch paths out of the CPU's caches, but times are steady state."""
     problem.reset()
     for _ in range(_WARMING_LAUNCHES):
         _nothing[1, 1, problem.stream](_scratch(), 0)
+        _empty_graph().launch()
         cuda.synchronize()
+
+
+@cache
+def _empty_graph() -> Graph:
+    stream = cuda.stream()
+    return capture(stream, lambda: _nothing[1, 1, stream](_scratch(), 0))
 
 
 @cache

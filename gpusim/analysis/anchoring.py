@@ -12,7 +12,7 @@ _MOVABLE = ("host speed", "recorded host", "link latency", "link bandwidth", GIV
 _FURTHEST = 3.5
 # A long step also finds a factor that only matters once it has moved, such as a host that nearly sets the pace.
 # That is an unlikely cause of a gap that those which matter already can close.
-_SHORT_PROBE, _LONG_PROBE = 0.1, 2.0
+_SHORT_PROBE, _LONG_PROBE = 0.3, 2.0
 _TOLERANCE = 2e-4
 _MOST_STEPS = 8
 
@@ -28,7 +28,8 @@ class Anchor:
         movable = [factor for factor in _MOVABLE if workload.profiled or factor != "recorded host"]
         for length in (_SHORT_PROBE, _LONG_PROBE):
             probe = math.copysign(length, -gap)
-            slopes = {factor: (self._gap({factor: probe})[0] - gap) / probe for factor in movable}
+            # A slower host can just miss a wait that a faster one runs into, but that is no trend.
+            slopes = {factor: max(0.0, (self._gap({factor: probe})[0] - gap) / probe) for factor in movable}
             self._slope = math.hypot(*slopes.values())
             if abs(gap) <= self._slope * _LONG_PROBE:
                 break

@@ -84,11 +84,12 @@ class Study:
         self.changes = Changes()
         self.measured_us = self.unanchored_us = None
         self._anchor: Anchor | None = None
+        self._central = conditions(workload, profile, {})
         if (measured := measured or workload.measured) is not None:
             self.measured_us = parse_us(measured)
-            self.unanchored_us = simulate(workload, profile).time_us
+            self.unanchored_us = simulate(workload, self._central.profile).time_us
             self._anchor = Anchor(workload, profile, self.measured_us, self.unanchored_us)
-        self._central = self._anchor.central if self._anchor else conditions(workload, profile, {})
+            self._central = self._anchor.central
         self._drawn: list[Conditions] = []
 
     def with_changes(self, changes: Changes) -> "Study":

@@ -7,6 +7,7 @@ from gpusim.engine.clock import COPIES, DRIVER, HOST_WORK, PYTHON, Stamp, delay
 from gpusim.engine.host import Await, Call, HostStep, Loop
 from gpusim.engine.memory import BYTES_PER_US_AT_1_GB_S
 from gpusim.engine.operations import COMPUTE, EventOperation, GraphOperation, LoopOperation, Operation
+from gpusim.profiles import Profile
 from gpusim.units import parse_bytes, parse_us
 from gpusim.workload import (
     Copy,
@@ -23,6 +24,14 @@ from gpusim.workload import (
     Wait,
 )
 from gpusim.workload.steps import WHOLE_DEVICE, launched_in
+
+
+def launcher_us(kernel: Kernel, launcher: str, profile: Profile) -> float:
+    """The launcher's part of a launch with the kernel's arguments, before any copies of host arrays."""
+    given = kernel.arguments
+    arrays = given.arrays + given.host_arrays + given.foreign_arrays
+    counts = {"launch": 1, "scalar": given.scalars, "array": arrays, "foreign_array": given.foreign_arrays}
+    return sum(count * profile.numbers.get(f"{launcher}_{what}", 0.0) for what, count in counts.items())
 
 
 class HostPlan:
@@ -120,11 +129,7 @@ class HostPlan:
     def _launch_cost(self, kernel: Kernel, dependent: bool = False) -> tuple[Stamp, Stamp]:
         """Numba copies a host array in before the launch, and back once the kernel has ended."""
         arguments, driver_us = kernel.arguments, self.profile["launch_call"]
-        arrays = arguments.arrays + arguments.host_arrays + arguments.foreign_arrays
-        python_us = self._launcher_us("launch") + arguments.scalars * self._launcher_us("scalar")
-        python_us += arrays * self._launcher_us("array") + arguments.foreign_arrays * self._launcher_us(
-            "foreign_array"
-        )
+        python_us = launcher_us(kernel, self.workload.launcher, self.profile)
         host_arrays_us = arguments.host_arrays * self._launcher_us("host_array")
         if kernel.launch_cost is not None:
             given_us = parse_us(kernel.launch_cost) * self.scales.host * self.scales.launches

@@ -41,10 +41,9 @@ def price(
     item_memory_us = memory_us / max(1, division.all_items)
     kept_memory_us = int(division.kept.sum()) * item_memory_us
     work_us = max(run.length_us, kept_memory_us) if known_us is None else known_us
-    at_end = kernel.offload is not None and kernel.offload.aggregate == "grid"
     offloaded = tuple(
         Offloaded(
-            work_us if at_end else float(run.starts_us[batch.parent_block]),
+            float(run.starts_us[batch.parent_block]),
             batch.grids,
             _price_children(kernel, batch, costs.alone_us, item_memory_us, profile),
         )

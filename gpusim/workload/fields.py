@@ -82,7 +82,11 @@ _text, _flag = _kind(str, "text in quotes"), _kind(bool, "true or false")
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(["name", "measured_on", "launch", "stream", "stage"], _text),
     **dict.fromkeys(["sync", "record", "wait"], _text),
-    **dict.fromkeys(["profiled", "library", "dependent", "pinned", "issuing", "independent", "event"], _flag),
+    **dict.fromkeys(["profiled", "launcher_timed"], _flag),
+    **dict.fromkeys(
+        ["library", "dependent", "pinned", "issuing", "independent", "event"],
+        _flag,
+    ),
     **dict.fromkeys(["measured", "launch_cost", "duration", "block_time", "item_time", "host"], _time),
     **dict.fromkeys(["shared_memory", "bytes_read", "bytes_written", "code_size", "size"], _size),
     **dict.fromkeys(["bytes", "memset", "readback"], _size),

@@ -22,6 +22,7 @@ class Workload(Data, frozen=True, kw_only=True):
     measured_on: str | None = None
     pending_launch_limit: int | None = None
     profiled: bool = False
+    launcher_timed: bool = False
     notes: Sequence[str] = ()
     kernels: Mapping[str, Kernel] = field(default_factory=dict)
     steps: Sequence[Step] = ()

@@ -29,6 +29,8 @@ from gpusim.workload import (
 from gpusim.workload.steps import MAIN_STREAM, WHOLE_DEVICE
 
 _LEAST_HOST_US = 0.3
+# Numba chooses the kernel before the part that the recorder times. Whatever takes longer is the program's own Python.
+_WITH_DISPATCH = 1.5
 
 
 def build(
@@ -37,7 +39,9 @@ def build(
     builder = _Builder(folded, costs, launcher, profile)
     builder.collect(folded, 1)
     kernels = builder.table.finish()
-    return Workload(launcher=launcher, profiled=True, kernels=kernels, steps=list(builder.steps(folded)))
+    is_timed = launcher == "numba" and any(action.numba for action in written(folded))
+    steps = list(builder.steps(folded))
+    return Workload(launcher=launcher, profiled=True, launcher_timed=is_timed, kernels=kernels, steps=steps)
 
 
 def is_pipeline(loop: Loop) -> bool:
@@ -90,6 +94,9 @@ class _Builder:
                 refund_us = min(self.overcharged_us, cost_us / 2)
                 self.overcharged_us = 0
                 use = Use(part.operations[0], part.duration_ns / 1e3, times, cost_us - refund_us, part.numba)
+                own_us = part.own_ns / 1e3
+                if part.numba and cost_us - refund_us > own_us * _WITH_DISPATCH:
+                    use.cost_us, use.extra_cost_us = own_us, cost_us - refund_us - own_us
                 self.uses[part] = [self.table.add(use)]
             elif part.kind == "graph":
                 self.uses[part] = [self.table.add(use) for use in _graph_uses(part.operations, times)]

@@ -22,7 +22,7 @@ _SAME_COST_RATIO = 3
 
 @dataclass(slots=True)
 class Use:
-    """A launch as written, which runs `times` times. `KernelTable.finish` fills in the last two fields."""
+    """A launch as written, which runs `times` times. `KernelTable.finish` settles the last two fields."""
 
     operation: Operation
     duration_us: float
@@ -96,7 +96,7 @@ def _launch_cost(uses: list[Use]) -> str | None:
     mean_us = fmean([cost_us for cost_us, _ in usual], [times for _, times in usual])
     for use, cost_us in paid:
         if cost_us > most_us:
-            use.extra_cost_us = max(0, cost_us - mean_us)
+            use.extra_cost_us += max(0, cost_us - mean_us)
     return time_text(mean_us)
 
 
