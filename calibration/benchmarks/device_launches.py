@@ -1,8 +1,10 @@
 """Launches from the device: chains, loops, wide fans, and children that take over uneven work."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
+from msgspec.structs import replace
 
 from calibration.benchmarks.benchmark import Benchmark, lasting, loop
 from gpusim.profiles import Profile
@@ -20,6 +22,7 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
     yield from _crowded_calls()
     yield from _fans()
     yield from _uneven()
+    yield from _many_rows(int(limits["l2_size"]))
 
 
 def _once(limit: int | None = None, repeats: int = 3, **kernels: Kernel) -> Workload:
@@ -111,3 +114,24 @@ def _uneven() -> Iterator[Benchmark]:
     for threshold in (15, 100, 600):
         parent = Kernel(block=256, items=counts, item_time="10 ns", offload=Offload(threshold))
         yield Benchmark(f"uneven rows over {threshold}, limit 65536", "fans", _once(65536, 2, parent=parent))
+
+
+def _many_rows(l2_bytes: int) -> Iterator[Benchmark]:
+    """Rows of one length, which show the search in an aggregated child, and data that evicts the runtime's."""
+    for launcher, (rows, length) in product(("cuda", "numba"), ((60, 90_000), (900, 6000), (25_000, 200))):
+        parent = Kernel(
+            block=256, items=[length] * rows, item_time="20 ns", offload=Offload(0, aggregate="grid")
+        )
+        workload = replace(_once(parent=parent), launcher=launcher)
+        yield Benchmark(f"{rows} rows of {length} in one child, from {launcher}", "fans", workload)
+    rows = 12_000
+    for share in (0.6, 1, 1.5):
+        length = int(l2_bytes * share) // 4 // rows
+        parent = Kernel(
+            block=256,
+            items=[length] * rows,
+            item_time="20 ns",
+            offload=Offload(0),
+            bytes_read=4 * rows * length,
+        )
+        yield Benchmark(f"children that read {share} times L2", "fans", _once(16384, 1, parent=parent))

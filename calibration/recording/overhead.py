@@ -77,13 +77,13 @@ def _cupti() -> Samples:
     array, stream = cuda.device_array(1), cuda.stream()
     function = driver.cuModuleGetFunction(driver.cuModuleLoadData(_EMPTY_KERNEL)[1], b"empty")[1]
     handle = driver.CUstream(int(stream.handle))
-    kernel = cuda.jit(lambda first, second: None)
+    kernel = cuda.jit(lambda first, second, third: None)
 
     def driver_launch() -> None:
         driver.cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, handle, 0, 0)
 
     def numba_launch() -> None:
-        kernel[128, 32, stream](array, array)
+        kernel[128, 32, stream](array, array, array)
 
     driver_us, numba_us = (_call_times_us(call, stream.synchronize) for call in (driver_launch, numba_launch))
     with capture(everything=True) as captured:
@@ -94,7 +94,7 @@ def _cupti() -> Samples:
     recorded_us = []
     for _ in range(_BATCHES // 2):
         with collect():
-            recorded_us += _call_times_us(numba_launch, stream.synchronize, batches=2)
+            recorded_us += _call_times_us(numba_launch, stream.synchronize, batches=1)
     return {
         "cupti_call_overhead": _excess_us(traced_us, driver_us),
         "recorder_launch_overhead": _excess_us(recorded_us, numba_us),

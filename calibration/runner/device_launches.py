@@ -10,14 +10,15 @@ from calibration.runner.resources import StandIn, address
 from calibration.runner.stand_ins import StandIns
 from calibration.runner.stopwatch import WORK_FORMATS
 from gpusim.errors import NotPossible, shorten
-from gpusim.units import parse_us
+from gpusim.units import parse_bytes, parse_us
 from gpusim.workload import Kernel, Launch, Offload
 
 _MOST_ENTRIES, _ENTRY_WORDS, _MOST_DEPTHS, _DEEPEST = 4, 5, 4, 0xFFFF
 _STREAMS = ("fire-and-forget", "tail", "null")
 _AGGREGATES = (None, "warp", "block", "grid")
 _HALF_A_CHILD = 2**31
-_UNEVEN_FORMAT = "10q"
+_WORD_BYTES = 4
+_UNEVEN_FORMAT = "13q"
 
 
 class DeviceLaunches:
@@ -96,6 +97,8 @@ class DeviceLaunches:
             address(resources.buffer("device", "groups", 8 * threads)),
             resources.upload(np.zeros(2, np.int64)),
             address(resources.buffer("device", "items", 0)),
+            *(self.stand_ins.data[0], parse_bytes(kernel.bytes_read) // _WORD_BYTES // len(kernel.items)),
+            int(self.workload.launcher == "numba"),
         )
         shape = kernel.blocks, kernel.threads_per_block, self.stand_ins.shared_bytes(kernel)
         if kernel.offload is None:

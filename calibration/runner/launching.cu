@@ -4,6 +4,7 @@ typedef long long Word;
 typedef unsigned long long Packed;
 extern "C" __device__ int numba_block_work(int cycles, float* source, float* destination, int reads, int writes);
 extern "C" __device__ int numba_thread_wait(int cycles);
+extern "C" __device__ int numba_find_member(const int* group, int members, int block);
 
 struct Entry { Word kernel, millionths, stream, depth, counter; };
 struct Spec { Word grid, block, shared, cycles, source, destination, reads, writes, entries; Entry entry[4]; };
@@ -53,17 +54,22 @@ extern "C" __global__ void controller(const Spec* specs, const Word* order, int 
 }
 
 // Uneven work. `groups` lists, for an aggregated child, each parent thread's first block and item count.
-struct Uneven { Word counts, threads, milli_cycles, threshold, block, coarsen, aggregate, groups, totals, data; };
+// Each parent thread has `words_a_thread` of `source` to itself, if the kernel states its bytes.
+struct Uneven {
+    Word counts, threads, milli_cycles, threshold, block, coarsen, aggregate, groups, totals, data;
+    Word source, words_a_thread, from_numba;
+};
 enum { NONE, WARP, BLOCK, GRID };
 const int DATA_WORDS = 1 << 16;
 
 // One parent thread's share of a child: each thread reads and works on its items, and the block's sum is added up.
-__device__ void help(const Uneven& work, int block, int count) {
+__device__ void help(const Uneven& work, int thread, int block, int count) {
     int first = (block * blockDim.x + threadIdx.x) * work.coarsen, mine = min((int)work.coarsen, count - first);
     float* data = (float*)work.data;
     float sum = 0;
     if (mine > 0) {
-        sum = data[first % DATA_WORDS];
+        int own = work.words_a_thread;
+        sum = own ? ((float*)work.source)[thread * work.words_a_thread + min(first, own - 1)] : data[first % DATA_WORDS];
         numba_thread_wait(mine * work.milli_cycles / 1000);
     }
     unsigned lanes = __activemask();
@@ -73,18 +79,19 @@ __device__ void help(const Uneven& work, int block, int count) {
     __syncthreads();
     if (threadIdx.x) return;
     for (int warp = 1; warp * 32 < blockDim.x; warp++) sum += warp_sums[warp];
-    atomicAdd(data + DATA_WORDS + count * 64u % DATA_WORDS, sum);
+    atomicAdd(data + DATA_WORDS + thread * 64u % DATA_WORDS, sum);
 }
 
-extern "C" __global__ void helper(Uneven work, int count) { help(work, blockIdx.x, count); }
+extern "C" __global__ void helper(Uneven work, int thread, int count) { help(work, thread, blockIdx.x, count); }
 
 extern "C" __global__ void group_helper(Uneven work, const int2* group, int members) {
     int low = 0, high = members - 1;
+    if (work.from_numba) low = high = numba_find_member((const int*)group, members, blockIdx.x);
     while (low < high) {
         int middle = (low + high + 1) / 2;
         if (group[middle].x <= (int)blockIdx.x) low = middle; else high = middle - 1;
     }
-    help(work, blockIdx.x - group[low].x, group[low].y);
+    help(work, group + low - (const int2*)work.groups, blockIdx.x - group[low].x, group[low].y);
 }
 
 extern "C" __global__ void uneven(Uneven work, int* failures) {
@@ -100,7 +107,7 @@ extern "C" __global__ void uneven(Uneven work, int* failures) {
     bool leads = false;
     if (work.aggregate == NONE) {
         if (blocks) {
-            helper<<<blocks, work.block, 0, cudaStreamFireAndForget>>>(work, count);
+            helper<<<blocks, work.block, 0, cudaStreamFireAndForget>>>(work, thread, count);
             note_failure(failures);
         }
     } else {

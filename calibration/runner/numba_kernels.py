@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import cuda, types
 from numba.cuda.extending import intrinsic
+from numba.cuda.np.numpy_support import carray
 
 from calibration.runner import toolchain
 from calibration.runner.toolchain import Capability
@@ -139,7 +140,19 @@ def _functions(capability: Capability, from_c: bool) -> dict[str, Callable[..., 
         wait_until(clock(), cycles)
         return 0
 
-    found = (plain, dependent, cooperative, numba_block_work, numba_thread_wait)
+    def numba_find_member(group: Any, members: int, block: int) -> int:
+        """The C stand-in's search as Numba compiles it, with 64-bit integers and Python's rules for indices."""
+        table = carray(group, (members, 2))
+        low, high = 0, members - 1
+        while low < high:
+            middle = (low + high + 1) // 2
+            if table[middle, 0] <= block:
+                low = middle
+            else:
+                high = middle - 1
+        return low
+
+    found = (plain, dependent, cooperative, numba_block_work, numba_thread_wait, numba_find_member)
     return {function.__name__: function for function in found}
 
 
@@ -160,4 +173,6 @@ def cubin(name: str, capability: Capability) -> bytes:
         ptxs.append(toolchain.kernel_ptx(functions["plain"], _WORK, capability))
         ptxs.append(toolchain.function_ptx(functions["numba_block_work"], _I32(*_WORK), capability))
         ptxs.append(toolchain.function_ptx(functions["numba_thread_wait"], _I32(_I32), capability))
+        search = _I32(types.CPointer(_I32), _I32, _I32)
+        ptxs.append(toolchain.function_ptx(functions["numba_find_member"], search, capability))
     return toolchain.link(ptxs, capability, with_runtime=name in ("numba barrier", "launching"))

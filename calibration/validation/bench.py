@@ -165,7 +165,7 @@ class Bench:
         for _ in range(_RECORDINGS):
             _run_us(setup.problem, plain)
             _reset(setup.problem)
-            with record(profile=profile) as recording:
+            with record(profile=profile) as recording, _without_collections():
                 start_ns = time.perf_counter_ns()
                 plain.run()
                 recordings.append((time.perf_counter_ns() - start_ns, recording))
@@ -213,11 +213,17 @@ def _run_us(problem: Problem, form: _Form) -> float:
     assert form.run is not None
     set_pending_launch_limit(form.limit)
     _reset(problem)
-    gc.disable()
-    try:
+    with _without_collections():
         start_ns = time.perf_counter_ns()
         form.run()
         cuda.synchronize()
         return (time.perf_counter_ns() - start_ns) / 1000
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
     finally:
         gc.enable()

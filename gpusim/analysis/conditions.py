@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpusim.analysis import machine
 from gpusim.engine import Scales
-from gpusim.engine.host_plan import launcher_us
 from gpusim.profiles import PARAMETERS, Profile, Value
-from gpusim.units import parse_us
 from gpusim.workload import Workload
 
 # How far each factor lies from its usual value, in standard deviations. Positive is slower.
@@ -27,6 +26,8 @@ GIVEN_DURATIONS = "durations"
 DURATION_SPREAD = 0.01
 # How much of a profiler's overhead may be left in a trace's host times, or wrongly taken out.
 PROFILED_SPREAD = 0.4
+# The same where the recorder has timed the launcher itself.
+TIMED_SPREAD = 0.25
 Z_90 = 1.645
 
 _FACTOR_OF_GROUP = {"host": "host calls", "link": "link latency", "card": "card", "code": "card"}
@@ -84,29 +85,15 @@ class Conditions(NamedTuple):
     remainder_us: float = 0.0
 
 
-def _shown_slowdown(workload: Workload, profile: Profile) -> float | None:
-    """How much longer than on the profile's host the launcher took for the same arguments.
-
-    The quickest kernel counts, since a launch that follows a wait finds the host's caches cold.
-    """
-    kernels = (workload.kernels[name] for name in workload.launched()) if workload.launcher_timed else ()
-    ratios = (
-        parse_us(kernel.launch_cost) / expected_us
-        for kernel in kernels
-        if kernel.launch_cost and not kernel.arguments.host_arrays
-        if (expected_us := profile["launch_call"] + launcher_us(kernel, workload.launcher, profile))
-    )
-    return min(ratios, default=None)
-
-
 def conditions(workload: Workload, profile: Profile, offsets: Offsets) -> Conditions:
     host = math.exp(offsets.get("host speed", 0) * profile["host_spread"])
-    recorded = math.exp(offsets.get("recorded host", 0) * PROFILED_SPREAD) if workload.profiled else 1
-    shown = _shown_slowdown(workload, profile)
+    spread = TIMED_SPREAD if workload.launcher_timed else PROFILED_SPREAD
+    recorded = math.exp(offsets.get("recorded host", 0) * spread) if workload.profiled else 1
+    shown, link = machine.host_slowdown(workload, profile), machine.link_factors(workload, profile)
     calls = host * recorded * shown if shown else host
     values = dict(profile.values)
     for name, movements in _MOVEMENTS.items():
-        scale = calls if PARAMETERS[name].group == "host" else 1.0
+        scale = calls if PARAMETERS[name].group == "host" else link.get(name, 1.0)
         for factor, sign, spread_of in movements:
             scale *= math.exp(sign * offsets.get(factor, 0) * profile.entry(spread_of).spread)
         if scale != 1:

@@ -34,9 +34,10 @@ class DeviceRuntime:
         self.limit = limit or int(profile["pending_launch_limit"])
         # The runtime goes through its whole pool, so a larger one slows all that it does.
         further = max(0.0, self.limit - profile["pending_launch_limit"]) / _POOL_UNIT
-        evicted = 1 + memory.missed(traffic_bytes, profile) * profile["runtime_evicted"]
-        slowdown = (1 + further * profile["pool_scan"]) * evicted
-        self.service_us = (profile["child_service"] + further * profile["child_service_pool"]) * evicted
+        evicted = memory.missed(traffic_bytes, profile)
+        slowdown = (1 + further * profile["pool_scan"]) * (1 + evicted * profile["runtime_evicted"])
+        self.service_us = profile["child_service"] + further * profile["child_service_pool"]
+        self.service_us *= 1 + evicted * profile["child_service_evicted"]
         self.burst_us = profile["child_burst"] * slowdown
         self.call = delay(DEVICE_LAUNCHES, profile["device_launch_call"])
         self.latency, self.gap, self.tail_latency, self.finish = (

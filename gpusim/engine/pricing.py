@@ -203,7 +203,7 @@ class Pricer:
         fixed_us, measured_us = (self._timing if kernel.duration else self)._split_duration(kernel)
         known_us = measured_us if kernel.timed_as is None and self._timing is self else None
         return uneven_pricing.price(
-            kernel, self._timing._item_costs(kernel), fixed_us, known_us, self.profile
+            kernel, self._timing._item_costs(kernel), fixed_us, known_us, self.workload.launcher, self.profile
         )
 
 

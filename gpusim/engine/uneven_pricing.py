@@ -32,7 +32,12 @@ def explain(timed: Kernel, work_us: float, profile: Profile) -> uneven.ItemCosts
 
 
 def price(
-    kernel: Kernel, costs: uneven.ItemCosts, fixed_us: float, known_us: float | None, profile: Profile
+    kernel: Kernel,
+    costs: uneven.ItemCosts,
+    fixed_us: float,
+    known_us: float | None,
+    launcher: str,
+    profile: Profile,
 ) -> Price:
     """`known_us` is the kernel's own work, where a duration gives it."""
     division, placed = _division(kernel, profile), place(kernel, profile)
@@ -45,7 +50,7 @@ def price(
         Offloaded(
             float(run.starts_us[batch.parent_block]),
             batch.grids,
-            _price_children(kernel, batch, costs.alone_us, item_memory_us, profile),
+            _price_children(kernel, batch, costs.alone_us, item_memory_us, launcher, profile),
         )
         for batch in division.batches
     )
@@ -55,7 +60,12 @@ def price(
 
 
 def _price_children(
-    parent: Kernel, batch: uneven.Batch, item_us: float, item_memory_us: float, profile: Profile
+    parent: Kernel,
+    batch: uneven.Batch,
+    item_us: float,
+    item_memory_us: float,
+    launcher: str,
+    profile: Profile,
 ) -> Price:
     assert parent.offload is not None
     offload = parent.offload
@@ -65,7 +75,8 @@ def _price_children(
     placed = placed._replace(blocks=batch.blocks)
     items_a_thread = min(offload.coarsen, ceil_div(batch.items, batch.blocks * offload.block))
     block_us = profile["child_item"] + items_a_thread * item_us
-    block_us += profile["aggregate_item"] * math.log2(batch.parents / batch.grids)
+    step_us = profile["numba_aggregate_item" if launcher == "numba" else "aggregate_item"]
+    block_us += step_us * math.log2(batch.parents / batch.grids)
     busy_us = max(batch.items * item_memory_us, (batch.blocks - 1) * placed.dispatch_us)
     work_us = max(placed.length_us(block_us, block_us), busy_us)
     return Price(profile["empty_kernel"], work_us, batch.blocks, placed.slots, busy_us)

@@ -215,7 +215,8 @@ _DEVICE_RUNTIME: list[_Row] = [
         "what each further 1024 entries in the pending launch pool add to that",
     ),
     ("pool_scan", 0.01, "", "by what share they lengthen the runtime's other delays"),
-    ("runtime_evicted", 0.3, "", "by what share all of them grow when data pushes its tables out of L2"),
+    ("runtime_evicted", 0.5, "", "by what share those delays grow when data pushes its tables out of L2"),
+    ("child_service_evicted", 0.3, "", "the same for its time for each of many children"),
     ("child_service_ordered", 0.3, "us", "what the first child in a block's NULL stream adds to that"),
     ("child_burst", 1.5, "us", "what each of the first children of a burst adds to that"),
     ("child_burst_size", 60, "", "how many children of a burst pay it, roughly"),
@@ -226,6 +227,7 @@ _DEVICE_RUNTIME: list[_Row] = [
         "us",
         "each step of the binary search by which an aggregated block finds its parent",
     ),
+    ("numba_aggregate_item", 0.5, "us", "the same as Numba compiles it"),
 ]
 _CODE: list[_Row] = [
     ("issue_cycles", 1, "cycles", "a scheduler's time for one instruction of one warp"),

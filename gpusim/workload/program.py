@@ -23,6 +23,8 @@ class Workload(Data, frozen=True, kw_only=True):
     pending_launch_limit: int | None = None
     profiled: bool = False
     launcher_timed: bool = False
+    h2d_gb_s: float = 0
+    d2h_gb_s: float = 0
     notes: Sequence[str] = ()
     kernels: Mapping[str, Kernel] = field(default_factory=dict)
     steps: Sequence[Step] = ()

@@ -41,6 +41,10 @@ def build(
     kernels = builder.table.finish()
     is_timed = launcher == "numba" and any(action.numba for action in written(folded))
     steps = list(builder.steps(folded))
+    # A closing sync is made once, and so finds everything cold.
+    match steps:
+        case [*before, Host(issuing=True), Sync() as closing] if is_timed:
+            steps = [*before, closing]
     return Workload(launcher=launcher, profiled=True, launcher_timed=is_timed, kernels=kernels, steps=steps)
 
 
@@ -95,7 +99,7 @@ class _Builder:
                 self.overcharged_us = 0
                 use = Use(part.operations[0], part.duration_ns / 1e3, times, cost_us - refund_us, part.numba)
                 own_us = part.own_ns / 1e3
-                if part.numba and cost_us - refund_us > own_us * _WITH_DISPATCH:
+                if _is_quick_to_dispatch(part) and cost_us - refund_us > own_us * _WITH_DISPATCH:
                     use.cost_us, use.extra_cost_us = own_us, cost_us - refund_us - own_us
                 self.uses[part] = [self.table.add(use)]
             elif part.kind == "graph":
@@ -136,6 +140,13 @@ class _Builder:
             case "wait":
                 return Wait(action.event, stream)
         return _transfer(action, stream)
+
+
+def _is_quick_to_dispatch(launch: Action) -> bool:
+    """Numba takes long to work out the types of arrays that are not its own."""
+    return bool(
+        launch.numba and not (launch.numba.arguments.host_arrays or launch.numba.arguments.foreign_arrays)
+    )
 
 
 def _transfer(action: Action, stream: str) -> Step:

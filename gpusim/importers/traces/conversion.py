@@ -12,6 +12,7 @@ from gpusim.importers.traces.extent import Extent, typical_step, whole_run
 from gpusim.importers.traces.host_time import HostTimes, merge_threads
 from gpusim.importers.traces.issuing import overhead_ns, split_host_time
 from gpusim.importers.traces.joining import choose_context, join
+from gpusim.importers.traces.link import link_speeds
 from gpusim.importers.traces.loops import loops_found
 from gpusim.importers.traces.names import guess_launcher
 from gpusim.importers.traces.notes import notes
@@ -52,7 +53,7 @@ def convert(
     extent = typical_step(actions, timeline.step_marks, times, tally) or whole_run(
         actions, timeline.region, joined[0][0].start_ns, times, tally
     )
-    workload = _workload(extent, launcher, profile, keep_overhead=False)
+    workload = replace(_workload(extent, launcher, profile, keep_overhead=False), **link_speeds(actions))
     summary = TraceSummary(
         **asdict(whole),
         process=context.process,
