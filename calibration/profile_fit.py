@@ -17,6 +17,8 @@ from gpusim.profiles import PARAMETERS, Profile, Value
 
 # Even one quiet machine's host runs at another speed on another day.
 _LEAST_HOST_SPREAD = 0.1
+# The same goes for its link, which others share and whose speed depends on where a process's memory lies.
+_LEAST_LINK_SPREAD, _LINK = 0.1, ("h2d_bandwidth", "d2h_bandwidth", "duplex_bandwidth")
 # Machines whose fits are all sharper than this count alike.
 _ALIKE_SPREAD = 0.1
 _HOST_STAGES = ("calls", "numba", "cupy", "torch")
@@ -104,6 +106,10 @@ def combine(fits: Sequence[MachineFit], name: str) -> Profile:
             # The host's speed, which moves all its calls together, has a spread of its own.
             shared = [speed * (parameter.group == "host") for _, speed in pairs]
             values[key] = _pooled([entry for entry, _ in pairs], shared)
+    for key in set(_LINK) & set(values):
+        values[key] = _rounded(
+            values[key].value, min(1.0, math.hypot(values[key].spread, _LEAST_LINK_SPREAD))
+        )
     residuals = [residual for fit in fits for residual in fit.residuals]
     drift = [residual.noise for residual in residuals if residual.stage in _HOST_STAGES]
     between = statistics.stdev(speeds) if len(speeds) > 1 else 0.0

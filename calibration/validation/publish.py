@@ -13,8 +13,9 @@ from gpusim.views.plots import save
 
 Figures = dict[str, Any]
 PAGE = Path(__file__).parents[2] / "docs" / "accuracy.md"
-# The h100 profile pools several machines. This is the one on which its validation ran.
-SAME_MACHINE, SAME_MACHINE_SAMPLES = "h100, same machine", BUILT_IN / "h100" / "machine_1.jsonl.gz"
+CARDS = ("h100", "h200")
+# A built-in profile pools several machines. Its validation ran on the first.
+SAME_MACHINE = ", same machine"
 _SIZES = ("median_error", "p90_error", "worst_error")
 
 
@@ -60,24 +61,25 @@ def tables(found: dict[str, Figures]) -> dict[str, str]:
         (name, method, *(f"{one[key]:.{key == 'mean_loss':d}%}" for key in shares))
         for name, figures in found.items()
         for method, one in figures["advice"].items()
-        if name != SAME_MACHINE or method == "gpusim"
+        if name in CARDS or method == "gpusim"
     ]
     return {
         "cases": _errors_table("Cases", "subsets", found, list(found)),
-        "rewrites": _errors_table("Rewrite", "rewrites", found, ["h100", "h200"]),
+        "rewrites": _errors_table("Rewrite", "rewrites", found, CARDS),
         "advice": _table(
             ("Profile", "Adviser", "Winner won", "Within 5%", "Mean loss", "Worst loss"), advice
         ),
     }
 
 
+def profile_called(name: str) -> str | Profile:
+    card = name.removesuffix(SAME_MACHINE)
+    return name if name == card else calibration.fit(BUILT_IN / card / "machine_1.jsonl.gz").profile
+
+
 def main() -> None:
-    profiles: dict[str, str | Profile] = {
-        "h100": "h100",
-        SAME_MACHINE: calibration.fit(SAME_MACHINE_SAMPLES).profile,
-        "h200": "h200",
-    }
-    results = {name: calibration.validate(profile=profile) for name, profile in profiles.items()}
+    names = [card + suffix for card in CARDS for suffix in ("", SAME_MACHINE)]
+    results = {name: calibration.validate(profile=profile_called(name)) for name in names}
     found = {name: result.to_dict() for name, result in results.items()}
     content = {"format": accuracy.FORMAT, "profiles": {name: shipped(one) for name, one in found.items()}}
     accuracy.PATH.write_text(json.dumps(content, indent=1) + "\n", "utf-8")

@@ -14,7 +14,7 @@ def host_slowdown(workload: Workload, profile: Profile) -> float | None:
     ratios = [
         parse_us(kernel.launch_cost) / expected_us
         for kernel in kernels
-        if kernel.launch_cost and not kernel.arguments.host_arrays
+        if kernel.launch_cost and not (kernel.arguments.host_arrays or kernel.arguments.foreign_arrays)
         if (expected_us := profile["launch_call"] + launcher_us(kernel, workload.launcher, profile))
     ]
     return median(ratios) if ratios else None

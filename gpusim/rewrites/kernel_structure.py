@@ -18,7 +18,7 @@ from gpusim.rewrites.structure import (
     new_name,
     repeated,
 )
-from gpusim.units import parse_bytes, parse_us, show_size
+from gpusim.units import parse_bytes, parse_us, show_size, time_text
 from gpusim.workload import Arguments, Graph, Host, Kernel, Launch, Repeat, Step, Workload
 from gpusim.workload.steps import counted, is_host_loop
 
@@ -37,6 +37,16 @@ def _general(workload: Workload, names: Sequence[str]) -> Kernel:
         return general
     mean_us = fmean(*zip(*calls, strict=True))
     return replace(general, launch_cost=f"{mean_us:.3f} us")
+
+
+def _with_scalars(kernel: Kernel, more: int, workload: Workload, profile: Profile) -> Kernel:
+    """A switch is told its stage by an argument, for which a Python launcher charges."""
+    each_us, more = profile.numbers.get(f"{workload.launcher}_scalar"), max(more, -kernel.arguments.scalars)
+    if not each_us or not more:
+        return kernel
+    cost = kernel.launch_cost and time_text(max(0.0, parse_us(kernel.launch_cost) + more * each_us))
+    arguments = replace(kernel.arguments, scalars=kernel.arguments.scalars + more)
+    return replace(kernel, arguments=arguments, launch_cost=cost)
 
 
 def _unless_on_card(step: Step) -> Steps:
@@ -101,7 +111,7 @@ def uber(workload: Workload, profile: Profile) -> Outcome:
             replace(step, kernel=general, stage=step.kernel) if isinstance(step, Launch) and chosen else step
         ]
 
-    kernels = {**workload.kernels, general: _general(workload, names)}
+    kernels = {**workload.kernels, general: _with_scalars(_general(workload, names), 1, workload, profile)}
     changed = replace(workload, kernels=kernels, steps=map_steps(workload.steps, change))
     for name in names:
         with located(f"with the resources of the hungriest, {shorten(name, 30)} no longer fits"):
@@ -124,6 +134,8 @@ def split(workload: Workload, profile: Profile) -> Outcome:
             whole, own = workload.kernels[name], workload.kernels[stage]
             if own.arguments == Arguments() and own.launch_cost is None:
                 own = replace(own, arguments=whole.arguments, launch_cost=whole.launch_cost)
+            if whole.joined == "switch" and own.arguments == whole.arguments:
+                own = _with_scalars(own, -1, workload, profile)
             if whole.duration is not None and own.duration is None:
                 # The whole kernel's measured time sets the scale for the stage's estimate.
                 timed = workload.launched_as(name, stage if whole.joined == "switch" else None)

@@ -28,8 +28,7 @@ def test_a_profile_is_the_fit_of_its_samples(card):
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_the_accuracy_is_no_worse_than_published(name):
-    profile = calibration.fit(publish.SAME_MACHINE_SAMPLES).profile if name == publish.SAME_MACHINE else name
-    found = calibration.validate(profile=profile).to_dict()
+    found = calibration.validate(profile=publish.profile_called(name)).to_dict()
     assert found["not_scored"] == []
     assert set(found["rewrites"]) == {*REWRITES, "redesign"}
     now, then = publish.shipped(found), PUBLISHED[name]
