@@ -90,7 +90,9 @@ def mockup(
     card = find_profile(profile)
     if any(key.startswith("profile.") for key in set or ()):
         raise GpusimError("a real card cannot take a what-if: profile parameters cannot be set for a mock-up")
-    workload = structs.replace(gpusim.load(source, profile=card), measured=None)
+    # It runs on this machine, whichever one the workload was measured on.
+    elsewhere = {"measured": None, "bare_numba_launch": None, "h2d_gb_s": 0, "d2h_gb_s": 0}
+    workload = structs.replace(gpusim.load(source, profile=card), **elsewhere)
     predicted = gpusim.predict(workload, rewrite, profile=card, set=set)
     require_gpu("a mock-up")
     from calibration.runner.mockup import Mockup, Runner

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpusim.analysis import machine
-from gpusim.engine import Scales
+from gpusim.engine import Scales, machine
 from gpusim.profiles import PARAMETERS, Profile, Value
 from gpusim.workload import Workload
 
@@ -87,10 +86,11 @@ class Conditions(NamedTuple):
 
 def conditions(workload: Workload, profile: Profile, offsets: Offsets) -> Conditions:
     host = math.exp(offsets.get("host speed", 0) * profile["host_spread"])
-    spread = TIMED_SPREAD if workload.launcher_timed else PROFILED_SPREAD
+    spread = TIMED_SPREAD if workload.bare_numba_launch else PROFILED_SPREAD
     recorded = math.exp(offsets.get("recorded host", 0) * spread) if workload.profiled else 1
-    shown, link = machine.host_slowdown(workload, profile), machine.link_factors(workload, profile)
-    calls = host * recorded * shown if shown else host
+    # Where the recording shows the host's speed, every call shares the doubt about the recording.
+    calls = host * recorded * machine.host_slowdown(workload, profile) if workload.bare_numba_launch else host
+    link = machine.link_factors(workload, profile)
     values = dict(profile.values)
     for name, movements in _MOVEMENTS.items():
         scale = calls if PARAMETERS[name].group == "host" else link.get(name, 1.0)

@@ -25,10 +25,16 @@ def about_input(workload: Workload, profile: Profile, is_anchored: bool) -> list
         )
     warnings += about_hosts(profile)
     if workload.measured_on and not _same_card(workload.measured_on, profile):
+        kept = (
+            "Kernel durations and the link's speed"
+            if workload.h2d_gb_s or workload.d2h_gb_s
+            else "Kernel durations"
+        )
         warnings.append(
-            f"The times come from {shorten(workload.measured_on)}, but the profile is {profile.name}. Kernel "
-            "durations stay that card's; gaps, latencies, copy speeds, occupancy and what a rewrite adds are the "
-            "profile's." + " The measured time is taken to hold on this profile too." * is_anchored
+            f"The times come from {shorten(workload.measured_on)}, but the profile is {profile.name}. {kept} "
+            "stay that card's; gaps, latencies, occupancy and all else are the profile's."
+            + " The measured time is taken to hold on this profile too."
+            * is_anchored
         )
     if workload.profiled and not is_anchored:
         warnings.append(

@@ -30,12 +30,13 @@ class Setting(NamedTuple):
 class Findings(NamedTuple):
     """What a kernel's duration says beyond its estimates.
 
-    The first two scale the memory's limits. The time that no count explains is kept for each byte or instruction of
-    a warp, as it would be with one warp on each scheduler. `stretch` scales the whole.
+    The first two scale the memory's limits. The time that no count explains is kept for a block, or for each byte or
+    instruction of a thread, as it would be with one warp on each scheduler. `stretch` scales the whole.
     """
 
     latency: float = 1.0
     moving: float = 1.0
+    open_us: float = 0.0
     open_us_a_byte: float = 0.0
     open_cycles: float = 0.0
     stretch: float = 1.0
@@ -63,7 +64,8 @@ def memory_us(kernel: Kernel, setting: Setting, profile: Profile, found: Finding
     if not kernel.traffic_bytes:
         return 0.0
     latency_us, moving_us = _memory_limits(kernel, setting, profile)
-    open_us = found.open_us_a_byte * _bytes_a_thread(kernel) * _crowding(kernel, setting, profile)
+    open_us = found.open_us + found.open_us_a_byte * _bytes_a_thread(kernel)
+    open_us *= _crowding(kernel, setting, profile)
     limits = memory.Limits(latency_us * found.latency + open_us, moving_us * found.moving)
     return limits.block_us(setting.turnaround_us, profile)
 
@@ -96,10 +98,14 @@ def _explain_memory(kernel: Kernel, setting: Setting, profile: Profile, time_us:
     stated = _memory_limits(kernel, setting, profile)
     real = stated.explaining(time_us, setting.turnaround_us, profile)
     open_us = max(0.0, real.latency_us - stated.latency_us)
+    # Only as much grows with the bytes as a thread could spend waiting for one word after another.
+    for_loads_us = min(open_us, stated.latency_us * _bytes_a_thread(kernel) / memory.BYTES_A_LOAD)
+    crowding = _crowding(kernel, setting, profile)
     return Findings(
         latency=real.latency_us / stated.latency_us if real.latency_us < stated.latency_us else 1.0,
         moving=real.moving_us / stated.moving_us,
-        open_us_a_byte=open_us / _bytes_a_thread(kernel) / _crowding(kernel, setting, profile),
+        open_us=(open_us - for_loads_us) / crowding,
+        open_us_a_byte=for_loads_us / _bytes_a_thread(kernel) / crowding,
     )
 
 

@@ -99,7 +99,10 @@ class CardPlan:
                 self._prices[name, stage, is_child] = self.pricer.price(placed)
         price = self._prices[name, stage, is_child]
         if is_child or kernel.children or kernel.offload:
-            self.family_traffic_bytes = max(self.family_traffic_bytes, kernel.traffic_bytes)
+            parts = (kernel, *map(self.workload.whole, kernel.stages))
+            self.family_traffic_bytes = max(
+                self.family_traffic_bytes, *(part.traffic_bytes for part in parts)
+            )
         operation = self._kernels[name, stage, via] = self._launched(stage or name, price, via)
         if self._tracks_code:
             warps = warps_per_scheduler(kernel, min(price.blocks, price.slots), self.profile)
@@ -153,8 +156,7 @@ class CardPlan:
         self._can_launch(controller)
         launches = [step for step in unrolled(loop.steps) if isinstance(step, Launch)]
         controller.sequence = [self.kernel(step.kernel, step.stage, "device") for step in launches]
-        pause = delay(DEVICE_LAUNCHES, self.profile["tail_latency"])
-        return LoopOperation("device loop", COMPUTE, controller.gaps, controller, loop.count, pause)
+        return LoopOperation("device loop", COMPUTE, controller.gaps, controller, loop.count, pause=None)
 
     def _while_loop(self, loop: Repeat, in_graph: bool) -> LoopOperation:
         self.profile.require("graph-while")

@@ -68,6 +68,7 @@ class LoopRun:
     def __init__(self, card: "Card", loop: LoopOperation, owner: Owner, start: Stamp) -> None:
         self.card, self.loop, self.owner, self.lane = card, loop, owner, owner.lane
         self.left = loop.count
+        self.pause = card.runtime.tail_latency if loop.pause is None else loop.pause
         self.watch = CardLoopWatch(card)
         card.start(loop.body, self, start)
 
@@ -75,7 +76,7 @@ class LoopRun:
         self.left -= 1
         self.left -= self.watch.skip(self.left)
         if self.left:
-            self.card.start(self.loop.body, self, self.card.clock.now + self.loop.pause)
+            self.card.start(self.loop.body, self, self.card.clock.now + self.pause)
         else:
             self.owner.finished()
 

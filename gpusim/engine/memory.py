@@ -6,6 +6,7 @@ from gpusim.engine.instruction_cache import smooth_max
 from gpusim.profiles import Profile
 
 BYTES_PER_US_AT_1_GB_S = 1000
+BYTES_A_LOAD = 4
 
 
 def missed(footprint_bytes: float, profile: Profile) -> float:

@@ -94,8 +94,11 @@ class GraphOperation(Operation):
 
 @dataclass(slots=True, eq=False)
 class LoopOperation(Operation):
-    """A loop that the card drives. Its body is a graph or a controller kernel, with `pause` between two runs."""
+    """A loop that the card drives. Its body is a graph or a controller kernel, with `pause` between two runs.
+
+    A controller has none of its own: it waits for the device runtime's tail launch.
+    """
 
     body: Operation
     count: int
-    pause: Stamp
+    pause: Stamp | None

@@ -128,16 +128,17 @@ class Pricer:
         whole_rounds, rest = divmod(stage.blocks, width)
         setting = setting._replace(turnaround_us=setting.turnaround_us / ceil_div(stage.blocks, width))
         found = self._timing._explain(stage).found
-        total_us = round_us = self._round_us(stage, setting, found, saved_bytes) if whole_rounds else 0.0
-        if found and whole_rounds and traffic.is_reduction(stage):
-            # A thread adds up its own items first, so the block combines its threads' results only once.
-            found = found._replace(open_us_a_byte=0.0)
-            round_us = self._round_us(stage, setting, found, saved_bytes)
-        total_us += round_us * max(0, whole_rounds - 1)
+        round_us = self._round_us(stage, setting, found, saved_bytes) if whole_rounds else 0.0
+        total_us = round_us * whole_rounds
         if rest:
             last = setting._replace(resident=min(setting.resident, rest))
             share = self._share_of_waves(kernel, rest * stage.threads_per_block)
             total_us += self._round_us(stage, last, found, saved_bytes) * share
+        if found and whole_rounds > 1 and traffic.is_reduction(stage):
+            # A thread adds up its own items first, so the block combines its threads' results only once.
+            loading = found._replace(open_us=0.0, open_us_a_byte=0.0)
+            combine_us = round_us - self._round_us(stage, setting, loading, saved_bytes)
+            total_us -= min(combine_us, self.profile["block_combine"]) * (whole_rounds - 1)
         return total_us
 
     def _round_us(self, stage: Kernel, setting: Setting, found: Findings | None, saved_bytes: int) -> float:

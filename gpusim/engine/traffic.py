@@ -19,9 +19,10 @@ def saved_bytes(stages: list[Kernel]) -> list[int]:
 
 
 def is_reduction(stage: Kernel) -> bool:
-    """Whether each block writes one result: the same number of bytes, and fewer than it has threads."""
+    """Whether every thread reads, and each block writes one result of fewer bytes than it has threads."""
     each, rest = divmod(parse_bytes(stage.bytes_written), stage.blocks)
-    return 0 < each < stage.threads_per_block and not rest
+    read_by_each = parse_bytes(stage.bytes_read) / stage.blocks
+    return 0 < each < stage.threads_per_block <= read_by_each and not rest
 
 
 def with_fewer_partial_results(stages: list[Kernel], whole: Kernel) -> list[Kernel]:

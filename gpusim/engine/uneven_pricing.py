@@ -9,8 +9,6 @@ from gpusim.engine.waves import place
 from gpusim.profiles import Profile
 from gpusim.workload import Kernel
 
-_BYTES_A_LOAD = 4
-
 
 def _division(kernel: Kernel, profile: Profile) -> uneven.Division:
     return uneven.divide(kernel.items, kernel.threads_per_block, kernel.offload, int(profile["warp_size"]))
@@ -22,7 +20,7 @@ def explain(timed: Kernel, work_us: float, profile: Profile) -> uneven.ItemCosts
     Threads that walk their own items share no loads, so each one's takes the SM as long as a whole warp's would.
     """
     division, placed = _division(timed, profile), place(timed, profile)
-    loads = timed.traffic_bytes / _BYTES_A_LOAD / max(1, division.all_items)
+    loads = timed.traffic_bytes / memory.BYTES_A_LOAD / max(1, division.all_items)
     neighbours = ceil_div(placed.full_wave, profile["sm_count"])
     beside_us = neighbours * loads * profile["fetch_issue_cycles"] / profile["clock"]
     if beside_us:

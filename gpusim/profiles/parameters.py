@@ -4,7 +4,7 @@ A default is a round guess for a recent card. It is where the fit starts, and wh
 list the parameter assumes, with a wide spread.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 KIB, MIB = 2**10, 2**20
 
@@ -180,6 +180,7 @@ _CARD: list[_Row] = [
     ("numba_barrier_per_block", 0.002, "us", "each block's part in that"),
     ("numba_barrier_per_warp", 0.1, "us", "the part of each warp on an SM in that"),
     ("kernel_cold_start", 0.15, "us", "what a kernel spends on first touches, which a later stage does not"),
+    ("block_combine", 0.7, "us", "the most that a block takes to combine its threads' results into one"),
     ("memory_bandwidth", 1500, "GB/s", "global memory, reads and writes together"),
     ("l2_bandwidth", 3000, "GB/s", "the same for data that stays in L2"),
     ("memory_latency", 0.3, "us", "least time of a block that reads and writes L2"),
@@ -302,3 +303,4 @@ PARAMETERS = {
     **_declare("profiler", _PROFILERS),
     **_declare("error", _ERRORS, highest=2),
 }
+PARAMETERS["crowding"] = replace(PARAMETERS["crowding"], highest=1)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpusim.engine.card_plan import MOST_NODES, unrolled
 from gpusim.engine.occupancy import ceil_div
+from gpusim.engine.traffic import is_reduction
 from gpusim.engine.waves import place
 from gpusim.errors import NotPossible, located
 from gpusim.profiles import Profile
@@ -233,6 +234,10 @@ def persistent(workload: Workload, profile: Profile) -> Outcome:
             grid = min(wanted, place(whole, profile).slots)
         if grid < wanted:
             move.assumes.append(f"{grid:,} blocks, all that fit at once, stride over the work of {wanted:,}")
+            if sums := [name for name in dict.fromkeys(stages) if is_reduction(program.whole(name))]:
+                move.assumes.append(
+                    f"in {listed(sums)}, each thread combines its own items before its block does"
+                )
         name = new_name("persistent", move.kernels)
         move.kernels[name] = replace(merged, grid=grid)
         return Launch(name, stream)

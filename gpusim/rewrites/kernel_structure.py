@@ -5,6 +5,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from gpusim.engine.machine import host_slowdown
 from gpusim.engine.occupancy import kernel_occupancy
 from gpusim.errors import NotPossible, located, shorten
 from gpusim.profiles import Profile
@@ -44,6 +45,7 @@ def _with_scalars(kernel: Kernel, more: int, workload: Workload, profile: Profil
     each_us, more = profile.numbers.get(f"{workload.launcher}_scalar"), max(more, -kernel.arguments.scalars)
     if not each_us or not more:
         return kernel
+    each_us *= host_slowdown(workload, profile)
     cost = kernel.launch_cost and time_text(max(0.0, parse_us(kernel.launch_cost) + more * each_us))
     arguments = replace(kernel.arguments, scalars=kernel.arguments.scalars + more)
     return replace(kernel, arguments=arguments, launch_cost=cost)

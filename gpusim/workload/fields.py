@@ -13,6 +13,7 @@ from gpusim.workload.program import LAUNCHERS
 from gpusim.workload.steps import Data
 
 Rule = Callable[[Any], object]
+_SLOWEST_LINK_GB_S = 0.01
 
 
 def _number(lowest: int, whole: bool = True) -> Rule:
@@ -74,6 +75,12 @@ def _time(value: Any) -> None:
     parse_us(str(value))
 
 
+def _link_speed(value: Any) -> None:
+    _number(0, whole=False)(value)
+    if 0 < value < _SLOWEST_LINK_GB_S:
+        raise GpusimError(f"must be at least {_SLOWEST_LINK_GB_S} GB/s, but is {value}")
+
+
 def _size(value: Any) -> None:
     parse_bytes(str(value))
 
@@ -82,8 +89,7 @@ _text, _flag = _kind(str, "text in quotes"), _kind(bool, "true or false")
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(["name", "measured_on", "launch", "stream", "stage"], _text),
     **dict.fromkeys(["sync", "record", "wait"], _text),
-    **dict.fromkeys(["profiled", "launcher_timed"], _flag),
-    **dict.fromkeys(["library", "dependent", "pinned", "issuing", "independent", "event"], _flag),
+    **dict.fromkeys(["profiled", "library", "dependent", "pinned", "issuing", "independent", "event"], _flag),
     **dict.fromkeys(["measured", "launch_cost", "duration", "block_time", "item_time", "host"], _time),
     **dict.fromkeys(["shared_memory", "bytes_read", "bytes_written", "code_size", "size"], _size),
     **dict.fromkeys(["bytes", "memset", "readback"], _size),
@@ -92,7 +98,8 @@ _RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(["pending_launch_limit", "registers", "passes", "sites", "depth", "coarsen"], _number(1)),
     **dict.fromkeys(["flops", "instructions", "fetches", "branches", "count"], _number(0, whole=False)),
-    **dict.fromkeys(["h2d_gb_s", "d2h_gb_s"], _number(0, whole=False)),
+    **dict.fromkeys(["h2d_gb_s", "d2h_gb_s"], _link_speed),
+    "bare_numba_launch": _time,
     **dict.fromkeys(["grid", "block"], _shape),
     **dict.fromkeys(["notes", "stages"], _list_of(_text)),
     **dict.fromkeys(["inlined", "called"], table_of(Function)),

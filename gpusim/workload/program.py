@@ -22,7 +22,7 @@ class Workload(Data, frozen=True, kw_only=True):
     measured_on: str | None = None
     pending_launch_limit: int | None = None
     profiled: bool = False
-    launcher_timed: bool = False
+    bare_numba_launch: str | None = None
     h2d_gb_s: float = 0
     d2h_gb_s: float = 0
     notes: Sequence[str] = ()

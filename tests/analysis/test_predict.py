@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 import gpusim
-from gpusim import Child, GpusimError, Kernel, Launch, Repeat
+from gpusim import Child, Copy, GpusimError, Kernel, Launch, Repeat
 from tests.toy_card import kernel, program, toy_card
 
 A = Launch("a")
@@ -125,3 +125,27 @@ def test_numpys_integers_give_the_same_answer_as_pythons(number):
 def test_saving_a_result_in_place_of_its_workload_is_explained(tmp_path):
     with pytest.raises(GpusimError, match="not a Prediction"):
         gpusim.save(predict(LOOP), tmp_path / "loop.toml")
+
+
+def test_a_recorded_launch_shows_how_fast_the_host_makes_its_other_calls():
+    # The profile expects 50 + 10 µs for it. It took twice that, and so will a graph's call.
+    card = CARD.with_values(numba_launch=10)
+    times_us = [
+        gpusim.predict(replace(LOOP, bare_numba_launch=bare), "graph", profile=card).time_us
+        for bare in (None, "120 us")
+    ]
+    assert times_us == approx([100 * 20 + 10, 100 * 40 + 10])
+
+
+def test_a_recorded_link_speed_replaces_the_profiles_until_a_what_if_sets_it():
+    workload = replace(program(Copy("h2d", 100_000, True), Copy("d2h", 100_000, True)), h2d_gb_s=4)
+    assert gpusim.predict(workload, profile=toy_card()).time_us == approx(25 + 100)
+    changed = gpusim.predict(workload, profile=toy_card(), set={"profile.h2d_bandwidth": 10})
+    assert changed.time_us == approx(10 + 100)
+
+
+def test_a_small_gap_does_not_slow_a_host_that_only_nearly_sets_the_pace():
+    # The durations can close 1%. A host that explained it would be 26% slower, and spoil every shorter kernel.
+    card = toy_card(launch_call=80, host_spread=0.25)
+    found = gpusim.predict(TIMED, profile=card, measured="10180 us", set={"kernels.a.duration": "1 us"})
+    assert found.time_us == approx(100 * 80, rel=0.06)

@@ -101,3 +101,12 @@ def test_sizes_are_read_from_the_cliffs_in_their_sweeps():
             found.benchmarks[one.name] = one
             found.samples_us[one.name] = [simulate(one.workload, card).time_us]
     assert {name: one.value for name, one in series.read_parameters(found).items()} == sizes
+
+
+@pytest.mark.parametrize("warps", [0, 16, 32])
+def test_the_room_of_a_child_is_read_from_its_waves(warps):
+    card = LIMITS.with_values(child_warps_per_sm=warps, shared_memory_reserved=1024)
+    (probe,) = (one for one in benchmarks(card) if one.name == series.ROOM_PROBE)
+    samples_us = {probe.name: [simulate(probe.workload, card).time_us]}
+    found = series.read_parameters(Measurements({}, card, {probe.name: probe}, samples_us))
+    assert (found["child_warps_per_sm"].value if "child_warps_per_sm" in found else 0) == warps

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpusim import Child, Launch, NotPossible, Repeat
+from gpusim import Arguments, Child, Kernel, Launch, NotPossible, Repeat
 from gpusim.engine import simulate
 from tests.toy_card import causes, kernel, program, time_us, timeline, toy_card
 
@@ -111,3 +111,55 @@ def test_a_device_loop_of_short_kernels_goes_at_the_pace_of_its_calls():
     workload = program(Repeat(1000, [A, A, A], on="device"), a=kernel(1))
     found = causes(workload, launch_call=4, device_launch_call=7, tail_latency=3)
     assert found == {"driver": 4, "device_launches": 1000 * (3 + 1) * 7 + 999 * 3}
+
+
+H100_SM = {"shared_memory_per_sm": 228 * 1024, "shared_memory_reserved": 1024, "child_warps_per_sm": 32}
+
+
+@pytest.mark.parametrize(
+    ("block", "shared_bytes", "from_host", "as_a_child"),
+    [
+        (32, 0, 32, 32),
+        (64, 0, 32, 16),
+        (128, 0, 16, 8),
+        (256, 0, 8, 8),
+        (128, 32, 16, 14),
+        (256, 32, 8, 7),
+        (256, 1024, 8, 4),
+        (64, 4096, 32, 20),
+        (128, 16384, 13, 9),
+        (512, 16384, 4, 3),
+    ],
+)
+def test_an_sm_holds_fewer_blocks_of_a_child(block, shared_bytes, from_host, as_a_child):
+    """The counts are those measured on an H100."""
+    many = kernel(1, 4 * from_host * as_a_child, block, shared_memory=shared_bytes)
+    assert time_us(program(A, a=many), **H100_SM) == as_a_child
+    assert time_us(family(Child("a"), a=many), **H100_SM) == 5 + from_host
+
+
+def test_data_that_overflows_l2_slows_the_device_runtime():
+    card = {"child_latency": 2, "runtime_evicted": 0.5, "child_service": 20, "child_service_evicted": 0.25}
+    card |= {"l2_size": 1000, "l2_bandwidth": 1e9, "memory_bandwidth": 1e9}
+    # The third child starts after the latency and two services.
+    assert time_us(family(Child("a", 3)), **card) == 5 + 2 + 2 * 20 + 10
+    assert time_us(family(Child("a", 3), a=kernel(10, bytes_read=1000)), **card) == 5 + 3 + 2 * 25 + 10
+
+
+def test_a_device_loop_is_slowed_by_the_data_of_any_stage():
+    workload = program(
+        Repeat(3, [Launch("k")], on="device"), a=kernel(10, bytes_read=1000), k=Kernel(stages=["a"])
+    )
+    card = {
+        "tail_latency": 4,
+        "runtime_evicted": 0.5,
+        "l2_size": 1000,
+        "l2_bandwidth": 1e9,
+        "memory_bandwidth": 1e9,
+    }
+    assert time_us(workload, **card) == 3 * 10 + 2 * 6
+
+
+def test_a_device_loops_controller_takes_the_arguments_that_it_hands_on():
+    workload = program(Repeat(1, [A, B], on="device"), b=kernel(20, arguments=Arguments(3)), launcher="numba")
+    assert causes(workload, numba_launch=10, numba_array=5)["python"] == 10 + 3 * 5

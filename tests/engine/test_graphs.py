@@ -69,6 +69,12 @@ def test_a_dependent_launch_replaces_the_gap_and_the_fixed_part_by_its_own_turn(
     assert time_us(program(A, Repeat(100, [Launch("a", dependent=True)])), **card) == 11 + 100 * (0.5 + 10)
 
 
+def test_the_blocks_of_a_dependent_grid_report_one_by_one():
+    workload = program(Launch("a", dependent=True), a=kernel(1, grid=80))
+    assert time_us(workload, dependent_block=0.1) == 10
+    assert time_us(workload, dependent_block=0.5) == 40
+
+
 def test_a_dependent_launch_does_not_help_a_slow_host():
     workload = program(Repeat(100, [Launch("a", dependent=True)]))
     assert time_us(workload, launch_call=30, dependent_call=30, kernel_gap=2) == 100 * 30 + 10

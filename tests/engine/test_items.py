@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from gpusim import Kernel, Launch, Offload
 from gpusim.engine import simulate
@@ -82,3 +83,15 @@ def test_other_threads_scattered_loads_stay_when_the_longest_loop_goes():
     offloaded = program(Launch("rows"), rows=rows.changed(offload=Offload(500)))
     found = timeline(offloaded, fetch_issue_cycles=100, l2_bandwidth=1e6)
     assert found[-1] == ("rows", 0, pytest.approx(100 * 0.1 + 200 * 0.1))
+
+
+def test_a_whole_grids_child_starts_before_the_short_loops_end():
+    workload = uneven([30, 500], offload=Offload(100, 1024, aggregate="grid"))
+    assert timeline(workload, device_launch_call=7) == [("rows", 0, 30), ("rows child", 7, 8)]
+
+
+def test_each_block_of_an_aggregated_child_searches_at_its_launchers_pace():
+    # Eight rows take three steps.
+    workload = uneven([200] * 8, offload=Offload(100, 1024, aggregate="grid"))
+    card = {"aggregate_item": 1, "numba_aggregate_item": 2}
+    assert [time_us(replace(workload, launcher=one), **card) for one in ("cuda", "numba")] == [3 + 1, 6 + 1]

@@ -1,6 +1,7 @@
 """What a kernel costs by its duration or a roofline. The toy card has 4 SMs at 1000 cycles a µs, and 8 slots."""
 
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from gpusim import Kernel, Launch
@@ -90,10 +91,17 @@ def test_kernels_side_by_side_delay_each_other_by_how_often_both_need_the_memory
     assert time_us(program(A, Launch("a", "other"), a=one), **MEMORY) == approx(10 + 2 * 0.4)
 
 
-def test_time_that_the_counts_leave_open_does_not_grow_with_new_stalls():
+def test_time_that_the_counts_leave_open_passes_while_the_warp_waits_for_its_code():
     # One warp: its 1000 instructions explain 1 of the 3 µs. From the second cache they take 4 µs.
     timed = Kernel(grid=1, block=32, duration="3 us", instructions=1000, code_size=1024)
-    assert alone(timed.changed(code_size="64 KiB"), icache_l15_cycles=4) == approx(4 + 2, rel=1e-3)
+    assert alone(timed.changed(code_size="64 KiB"), icache_l15_cycles=4) == approx(4, rel=1e-3)
+    assert alone(timed.changed(code_size="64 KiB"), icache_l15_cycles=2) == approx(3, rel=1e-3)
+
+
+def test_half_of_the_wait_for_code_is_taken_to_hide_other_stalls():
+    # The code's 4 µs explain the duration. With small code it takes between the instructions' 1 µs and that.
+    timed = Kernel(grid=1, block=32, duration="4 us", instructions=1000, code_size="64 KiB")
+    assert alone(timed.changed(code_size=1024), icache_l15_cycles=4) == approx(2.5, rel=1e-3)
 
 
 def test_fewer_warps_shorten_that_time_only_by_the_crowding():
@@ -106,3 +114,47 @@ def test_a_small_stage_is_paid_once_and_not_in_every_wave_of_a_large_one():
     # Ten waves of 10 µs; the one block of `b` adds its 20 µs to one of them.
     both = program(Launch("k"), a=kernel(10, grid=80), k=Kernel(stages=["a", "b"]))
     assert time_us(both) == 10 * 10 + 20
+
+
+def test_a_profiler_lengthens_each_wave_unless_something_else_sets_the_pace():
+    # Ten waves, of which nine waited 0.5 µs longer for their places.
+    timed = Kernel(grid=80, block=1024, duration="100 us")
+    assert alone(timed, profiled_block=0.5) == approx(100 - 9 * 0.5)
+    assert alone(timed, profiled_block=0.5, block_dispatch=100 / 79) == approx(100)
+
+
+# Ten waves that each move 100,000 bytes in 10 µs, with a latency of 6 µs and the larger of the two counting.
+STREAMING = Kernel(grid=80, block=1024, bytes_read=1_000_000)
+SHARP = MEMORY | {"memory_latency": 6, "memory_sharpness": 1000}
+
+
+def test_a_kernel_that_beat_the_bandwidth_keeps_its_latency_when_fewer_blocks_fit():
+    # Its waves took 8 µs. Half as wide, they move their data in 4 µs but still wait for 6.
+    timed = replace(STREAMING, duration="80 us")
+    assert alone(timed.changed(registers=64), **SHARP) == approx(20 * 6, rel=1e-3)
+
+
+def test_a_kernel_that_is_slower_than_the_bandwidth_waits_for_more_than_one_load():
+    # Its waves took 16 µs, 10 beyond one load's latency. With half the warps, the crowding shortens that part.
+    timed = replace(STREAMING, duration="160 us")
+    found_us = alone(timed.changed(registers=64), **SHARP, crowding=0.5)
+    assert found_us == approx(20 * (6 + 10 / 2**0.5), rel=1e-3)
+    assert alone(timed, **SHARP) == approx(160)
+
+
+def test_only_the_time_that_a_threads_loads_can_take_grows_with_its_bytes():
+    # A word for each thread explains 6 µs of the 100, and waiting for it again at most 6 more.
+    timed = Kernel(grid=1, block=32, duration="100 us", bytes_read=4 * 32)
+    assert alone(timed.changed(bytes_read=8 * 32), **SHARP) == approx(106)
+
+
+@pytest.mark.parametrize(("most_us", "saved_us"), [(5, 9 * 4), (1, 9 * 1)])
+def test_a_persistent_reduction_combines_its_threads_once_and_leaves_fewer_results(most_us, saved_us):
+    # A wave of `a` waits 6 µs for its loads, and 4 for the rest. `b` waits 6 µs, and 0.25 for each of 80 results.
+    partial = Kernel(grid=80, block=1024, duration="100 us", bytes_read=100_000, bytes_written=4 * 80)
+    total = Kernel(grid=1, block=16, duration="26 us", bytes_read=4 * 80)
+    whole, card = Kernel(grid=8, stages=["a", "b"], joined="barrier"), SHARP | {"block_combine": most_us}
+    found_us = time_us(program(Launch("k"), a=partial, b=total, k=whole), **card)
+    assert found_us == approx(100 - saved_us + 6 + 8 * 0.25)
+    mapping = replace(partial, bytes_written=4 * 80 + 1)
+    assert time_us(program(Launch("k"), a=mapping, b=total, k=whole), **card) == approx(100 + 26)

@@ -113,3 +113,23 @@ def test_a_rewritten_program_has_no_measured_time_and_each_step_of_the_way_is_to
     assert found.workload.measured is None
     assert [change.split()[0] for change in found.changes] == ["merge", "capture"]
     assert found.examples == ("calibration.programs.pipeline.fused", "calibration.programs.loops.graph")
+
+
+def test_a_switch_costs_a_python_launcher_one_more_argument():
+    kernels = {name: kernel(1, arguments=Arguments(2), launch_cost="30 us") for name in "ab"}
+    general = rewritten(program(A, B, launcher="numba", **kernels), "uber", numba_scalar=3).workload
+    found = general.kernels["general"]
+    assert (found.arguments, found.launch_cost) == (Arguments(2, 1), "33 us")
+
+    switch = Kernel(stages=["a", "b"], joined="switch", arguments=Arguments(2, 1), launch_cost="33 us")
+    apart = rewritten(
+        program(Launch("k", stage="a"), launcher="numba", k=switch), "split", numba_scalar=3
+    ).workload
+    found = apart.kernels[apart.steps[0].kernel]
+    assert (found.arguments, found.launch_cost) == (Arguments(2), "30 us")
+
+
+def test_a_persistent_kernel_takes_the_arguments_of_its_stages():
+    kernels = {"a": kernel(10, arguments=Arguments(3, 0)), "b": kernel(20, arguments=Arguments(1, 2))}
+    found = rewritten(program(Repeat(9, [A, B]), **kernels), "persistent").workload
+    assert found.kernels["persistent"].arguments == Arguments(3, 2)

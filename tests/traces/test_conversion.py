@@ -353,3 +353,23 @@ def test_a_card_that_was_still_busy_is_reported(busy_us, tmp_path):
         program.launch("a")
     notes = program.read(tmp_path).workload.notes
     assert any("earlier work for the first 5.00 ms" in note for note in notes) == bool(busy_us)
+
+
+def test_large_pinned_copies_that_have_the_link_to_themselves_give_its_speed(tmp_path):
+    program = Program()
+
+    def copy(name, duration_us, stream=7):
+        program.call("cudaMemcpyAsync", 3)
+        program.work("gpu_memcpy", f"Memcpy {name}", duration_us, stream, bytes=4_000_000)
+
+    for _ in range(4):
+        copy("HtoD (Pinned -> Device)", 200)
+        copy("DtoH (Device -> Pageable)", 900)
+        program.launch("smooth(float*)")
+        program.sync()
+        for _ in range(2):
+            copy("HtoD (Pinned -> Device)", 400)
+            copy("DtoH (Device -> Pinned)", 400, stream=8)
+            program.sync("cudaDeviceSynchronize")
+    workload = program.read(tmp_path).workload
+    assert (workload.h2d_gb_s, workload.d2h_gb_s, workload.bare_numba_launch) == (20, 0, None)

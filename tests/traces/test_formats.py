@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from gpusim.errors import GpusimError
-from gpusim.importers.traces import import_trace, is_trace, unpack
+from gpusim.importers.traces import import_trace, unpack
 from gpusim.importers.traces.names import guess_launcher, is_library, numba_arguments, short_name
 from gpusim.views.trace_summary import render, replay_line
 from gpusim.workload import Arguments, Graph
@@ -294,11 +294,3 @@ def test_the_summary_shows_a_users_text_as_text(tmp_path):
     assert "card [red]?[2J" in shown.get()
     assert "10 iterations of 2 launches and 1 host wait" in shown.get()
     assert "recorded in 190 µs" in replay_line(summary)
-
-
-def test_traces_are_told_from_workloads_by_name(tmp_path):
-    assert [is_trace(tmp_path / name) for name in ("a.JSON.gz", "a.nsys-rep", "a.toml")] == [
-        True,
-        True,
-        False,
-    ]

@@ -17,15 +17,9 @@ if TYPE_CHECKING:
     from gpusim.importers.traces.conversion import ImportedTrace
     from gpusim.profiles import Profile
 
-__all__ = ["import_trace", "is_trace"]
+__all__ = ["import_trace"]
 
-_SUFFIXES = (".json", ".gz", ".sqlite", ".sqlite3", ".db", ".csv", ".tsv", ".nsys-rep", ".qdrep")
 _READING_SHARE = 0.8
-
-
-def is_trace(path: Path) -> bool:
-    """Whether a file is named like a trace. `import_trace` goes by the contents, whatever the name."""
-    return path.name.lower().endswith(_SUFFIXES)
 
 
 def import_trace(

@@ -45,7 +45,7 @@ def build(
     match steps:
         case [*before, Host(issuing=True), Sync() as closing] if is_timed:
             steps = [*before, closing]
-    return Workload(launcher=launcher, profiled=True, launcher_timed=is_timed, kernels=kernels, steps=steps)
+    return Workload(launcher=launcher, profiled=True, kernels=kernels, steps=steps)
 
 
 def is_pipeline(loop: Loop) -> bool:

@@ -9,6 +9,7 @@ from gpusim.errors import GpusimError, shorten
 from gpusim.importers.traces.actions import Action, to_actions
 from gpusim.importers.traces.building import build
 from gpusim.importers.traces.extent import Extent, typical_step, whole_run
+from gpusim.importers.traces.host_speed import with_host_speed
 from gpusim.importers.traces.host_time import HostTimes, merge_threads
 from gpusim.importers.traces.issuing import overhead_ns, split_host_time
 from gpusim.importers.traces.joining import choose_context, join
@@ -54,6 +55,8 @@ def convert(
         actions, timeline.region, joined[0][0].start_ns, times, tally
     )
     workload = replace(_workload(extent, launcher, profile, keep_overhead=False), **link_speeds(actions))
+    if launcher == "numba" and any(action.numba for action in extent.actions):
+        workload = with_host_speed(workload, profile)
     summary = TraceSummary(
         **asdict(whole),
         process=context.process,
