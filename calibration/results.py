@@ -138,11 +138,8 @@ class Validation(Shown):
         """Predicted against measured."""
         from gpusim.views.plots import agreement
 
-        sizes = self._by(
-            lambda form: [f"{form.size} (held back)" if form.size == HELD_BACK_SIZE else form.size]
-        )
         groups = {
-            name: [(form.truths_us[0], form.estimates_us[0]) for form in forms]
-            for name, forms in sizes.items()
+            size: [(form.truths_us[0], form.estimates_us[0]) for form in forms]
+            for size, forms in self._by(lambda form: [form.size]).items()
         }
         return agreement.draw(groups, f"Real rewrites, predicted on the {self.profile} profile")

@@ -23,7 +23,7 @@ def shipped(found: Figures) -> Figures:
     """What accuracy.json keeps of a validation's `to_dict()`."""
 
     def own(methods: Figures) -> Figures:
-        return {key: round(value, 4) for key, value in methods["gpusim"].items()}
+        return {key: round(value, 6) for key, value in methods["gpusim"].items()}
 
     return {
         "all": own(found["subsets"]["all"]),
