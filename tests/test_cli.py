@@ -278,6 +278,13 @@ def test_an_output_that_cannot_hold_every_character_still_gets_the_answer():
     assert "graph-while" in done.stdout
 
 
+def test_json_is_utf_8_whatever_the_outputs_encoding(tmp_path):
+    path = tmp_path / "solver.toml"
+    path.write_text(SOLVER.replace('"solver"', '"Wärme 熱"'), "utf-8")
+    done = process("-m", "gpusim", "predict", path, "--json", PYTHONIOENCODING="ascii")
+    assert json.loads(done.stdout)["name"] == "Wärme 熱"
+
+
 def test_a_rows_name_can_be_given_as_a_rewrite(answer):
     row = next(row for row in answer("compare solver.toml")["rewrites"] if len(row["rewrite"]) > 1)
     assert gpusim.predict("solver.toml", row["name"]).time_us == row["time_us"]

@@ -61,7 +61,8 @@ def show(renderable: RenderableType) -> None:
 
 
 def show_json(value: Any) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    # As bytes, since JSON is UTF-8 whatever the pipe's encoding.
+    typer.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
 def answer(result: Any, as_json: bool) -> None:
