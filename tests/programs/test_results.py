@@ -54,6 +54,7 @@ def test_the_first_format_stays_readable(tmp_path):
         (gzip.compress(b'{"format": 2, "machine": 7}'), "upgrade gpusim"),
         (None, "cannot read the file"),
     ],
+    ids=range(6),  # gzip stamps the time, and parallel workers must agree on the names
 )
 def test_a_bad_file_gets_a_message_with_the_cause(tmp_path, content, cause):
     if content is not None:
