@@ -55,7 +55,8 @@ def sample_accuracy(monkeypatch):
 
 
 def test_the_verdict_prefers_a_rewrite_that_does_not_fuse():
-    found = gpusim.compare("heat", profile="h100")
+    without = [name for name in REWRITES if name not in ("fuse", "fewer-syncs")]
+    found = gpusim.compare(LOOP, profile=CARD, without=without)
     first, assumed, fused = wording.verdict(found)
     assert "fuse" in found.rewrites[0].rewrite
     assert wording.best(found) is next(row for row in found.rewrites if "fuse" not in row.rewrite)
