@@ -4,7 +4,7 @@ A default is a round guess for a recent card. It is where the fit starts, and wh
 list the parameter assumes, with a wide spread.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 KIB, MIB = 2**10, 2**20
 
@@ -280,9 +280,12 @@ def _declare(
         divides = unit in ("GB/s", "MHz") or name in _DIVISORS
         return max(lowest, 1e-3) if divides else lowest
 
-    return {row[0]: Parameter(*row, group, least(row[0], row[2]), highest) for row in rows}
+    return {
+        row[0]: Parameter(*row, group, least(row[0], row[2]), _HIGHEST.get(row[0], highest)) for row in rows
+    }
 
 
+_HIGHEST = {"crowding": 1}
 _DIVISORS = {
     "flops_per_sm_cycle",
     "child_burst_size",
@@ -303,4 +306,3 @@ PARAMETERS = {
     **_declare("profiler", _PROFILERS),
     **_declare("error", _ERRORS, highest=2),
 }
-PARAMETERS["crowding"] = replace(PARAMETERS["crowding"], highest=1)
