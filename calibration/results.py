@@ -10,8 +10,9 @@ from rich.console import RenderableType
 
 from calibration import reports
 from calibration.profile_fit import ProfileFit
+from calibration.programs import HELD_BACK_SIZE
 from calibration.validation import scoring
-from calibration.validation.scoring import HELD_BACK_SIZE, METHODS, Scored
+from calibration.validation.scoring import METHODS, Scored
 from gpusim import Prediction
 from gpusim.api.results import Shown
 

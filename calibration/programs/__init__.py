@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from calibration.programs.program import Program
 
-SIZES = ("small", "medium", "large", "held back")
+# The model is mended against the other sizes only.
+HELD_BACK_SIZE = "held back"
+SIZES = ("small", "medium", "large", HELD_BACK_SIZE)
 NAMES = (
     "solver",
     "stencil",

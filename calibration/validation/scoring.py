@@ -18,8 +18,6 @@ from gpusim.workload import Copy, Host, Record, Repeat, Step, Sync, Wait, Worklo
 from gpusim.workload.steps import counted, is_host_loop
 from gpusim.workload.toml import from_table
 
-# The model is mended against the other sizes only.
-HELD_BACK_SIZE = "held back"
 THUMB_US_A_LAUNCH = 5.0
 GOOD_ADVICE = 0.05
 # The card sets the pace where the host has less than this share of the predicted critical path.
