@@ -63,10 +63,10 @@ SCRIPTS = {
     "sinkhorn_jax": Script(package="jax"),
     "gamdpy_crystal": Script(package="gamdpy"),
     "stumpy_motif": Script(package="stumpy"),
-    "dam_break": Script(is_unseen=True),
-    "habitat_patches": Script(is_unseen=True),
-    "ising_cooling": Script(is_unseen=True),
-    "loan_defaults": Script(is_unseen=True),
+    "dam_break": Script(),
+    "habitat_patches": Script(),
+    "ising_cooling": Script(),
+    "loan_defaults": Script(),
 }
 FRAMEWORKS = ("cupy", "torch")
 _FOLDER = Path(__file__).parent

@@ -6,6 +6,7 @@ from pytest import approx
 from typer.testing import CliRunner
 
 import calibration
+from calibration import programs
 from calibration.validation import studies
 from calibration.validation.results import SUFFIX, Case, ValidationRun, VariantResult, write_run
 from gpusim import GpusimError, Launch, Repeat
@@ -83,7 +84,8 @@ def test_a_checked_row_with_a_wrong_result_is_named(tmp_path, imported):
     assert (found["advice"][studies.SEEN]["checked_rows"], found["errors"][studies.SEEN]["cases"]) == (2, 1)
 
 
-def test_unseen_scripts_are_reported_apart_and_programs_can_be_chosen(tmp_path, imported):
+def test_unseen_scripts_are_reported_apart_and_programs_can_be_chosen(tmp_path, imported, monkeypatch):
+    monkeypatch.setitem(programs.SCRIPTS, "dam_break", programs.Script(is_unseen=True))
     cases = case(form("graph", 201)), case(form("graph", 402), name="dam_break")
     worst = {name: one["worst_factor"] for name, one in scored(tmp_path, *cases)["errors"].items()}
     assert worst == approx({studies.SEEN: 1, studies.UNSEEN: 2, "all": 2})

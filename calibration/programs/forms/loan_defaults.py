@@ -6,7 +6,7 @@ from numba import cuda
 from calibration.programs.forms.numba_loops import Call, Loop, Looping
 from calibration.programs.forms.plans import Forms, Plan, graphs
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import loan_defaults as script
+from calibration.programs.scripts import loan_defaults as script
 from calibration.runtime import as_device_function
 from calibration.runtime.driver import Array
 

@@ -6,7 +6,7 @@ from numba import cuda
 from calibration.programs.forms.numba_loops import Call, Convergence, Loop, reader
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, rarer_tests
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import habitat_patches as script
+from calibration.programs.scripts import habitat_patches as script
 from calibration.runtime.driver import Array
 
 SIDE = script.L

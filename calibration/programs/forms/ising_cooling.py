@@ -6,7 +6,7 @@ from numba import cuda
 from calibration.programs.forms.numba_loops import Call, Loop
 from calibration.programs.forms.plans import Forms, Plan
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import ising_cooling as script
+from calibration.programs.scripts import ising_cooling as script
 from calibration.runtime import as_device_function
 from calibration.runtime.driver import Array
 

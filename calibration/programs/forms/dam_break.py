@@ -10,7 +10,7 @@ from calibration.programs.forms.numba_loops import Call, reader
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import Forms, Plan
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import dam_break as script
+from calibration.programs.scripts import dam_break as script
 from calibration.runtime import as_device_function, capture, cupy_kernel, flat_arguments
 from calibration.runtime.driver import Array
 
