@@ -87,6 +87,9 @@ PROGRAM = Program(
     variants=[
         *(Variant([f"streams:count={count}"], partial(streams, count=count)) for count in (2, 4, 16)),
         Variant([f"graph:unroll={MEMBERS}"], one_graph),
-        Variant(["streams:count=16", "graph"], partial(streams_in_graphs, count=16)),
+        *(
+            Variant([f"streams:count={count}", "graph"], partial(streams_in_graphs, count=count))
+            for count in (8, 16)
+        ),
     ],
 )

@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 from numba import cuda, float32, uint8
 
+from calibration.programs.forms.numba_loops import Call, noted_calls
+from calibration.programs.forms.packed_calls import Transfer, from_compiled_code
 from calibration.programs.program import (
     THREADS,
     Problem,
@@ -152,6 +154,14 @@ def one_graph(recording: Recording) -> Run:
     return capture(recording.stream, one_stream(recording, every=0)).launch
 
 
+def compiled_loop(recording: Recording) -> Run:
+    lane, steps = recording.lane, list[Call | Transfer]()
+    launches = noted_calls(partial(three_kernels, lane))
+    for samples, codes in recording.chunks:
+        steps += [Transfer(lane.samples, samples), *launches, Transfer(codes, lane.codes, is_awaited=True)]
+    return partial(from_compiled_code(lane.stream, steps), None)
+
+
 NO_WAITS = "fewer-syncs:every=0"
 PROGRAM = Program(
     problem=Recording,
@@ -162,6 +172,7 @@ PROGRAM = Program(
         Variant([NO_WAITS], partial(one_stream, every=0)),
         Variant(["fuse"], partial(one_stream, compute=fused)),
         Variant(["graph"], graph_a_chunk),
+        Variant(["launcher:to=cuda"], compiled_loop),
         Variant([NO_WAITS, f"graph:unroll={CHUNKS}"], one_graph),
         Variant([NO_WAITS, "streams:count=2"], partial(streams, count=2)),
         Variant([NO_WAITS, "streams:count=4"], partial(streams, count=4)),

@@ -45,7 +45,25 @@ class ModelErrors:
             nodes = max(0, _kernels_in_graphs(workload) - self._graph_kernels)
         # Only the nodes on the critical path count.
         nodes_us = min(nodes, card_us / (self.card["empty_kernel"] or 1)) * self.card["graph_node_error"]
-        return {"overlap": card_us * overlapped * self.card["overlap_error"], "graph nodes": nodes_us}
+        contended = self._contended_share if rewritten.texts else 0.0
+        return {
+            "overlap": card_us * overlapped * self.card["overlap_error"],
+            "graph nodes": nodes_us,
+            "atomics": card_us * contended * self.card["contention_error"],
+        }
+
+    @cached_property
+    def _contended_share(self) -> float:
+        """The share of the kernels' time in which atomics may queue: nothing else that was counted explains it."""
+        program = self.program
+        if not any(kernel.contended for kernel in program.kernels.values()):
+            return 0.0
+        pricer, all_us, queueing_us = Pricer(program, self.card, book=self._book), 0.0, 0.0
+        for key, times in launch_counts(program.steps).items():
+            price = pricer.price(kernel := program.launched_as(*key))
+            all_us += price.duration_us * times
+            queueing_us += (price.work_us - price.busy_us) * times * kernel.contended
+        return queueing_us / all_us if all_us else 0.0
 
     @cached_property
     def _overlapped_share(self) -> float:

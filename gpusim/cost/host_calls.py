@@ -1,5 +1,6 @@
 """What a launcher, such as Numba, adds to the driver's time for the host's calls."""
 
+import math
 from collections.abc import Iterable
 
 from gpusim.profiles import Profile
@@ -22,3 +23,9 @@ def mixing_us(kinds: Iterable[type[Step]], launcher: str, profile: Profile) -> d
     """
     extra_us = profile.numbers.get(f"{launcher}_mixing", 0.0)
     return {Copy: extra_us, Readback: extra_us} if extra_us and Launch in kinds else {}
+
+
+def mixing_share(profile: Profile) -> float:
+    """What each of two kinds of call adds to the other, as a share of the geometric mean of their times."""
+    launch_us, copy_us = (profile[f"numba_{kind}"] + profile[f"{kind}_call"] for kind in ("launch", "copy"))
+    return profile["numba_mixing"] / 2 / (math.sqrt(launch_us * copy_us) or math.inf)

@@ -252,6 +252,9 @@ class Pricer:
             arithmetic_us *= self._explain(kernel).beyond_estimates ** crowded
         elif kernel.duration is not None and not memory_us and not kernel.library:
             arithmetic_us = work_us * crowded * min(1.0, placed.blocks / card["sm_count"])
+        if kernel.counted:
+            cycles = warps * kernel.counted.instructions * card["issue_cycles"] / card["schedulers_per_sm"]
+            arithmetic_us = max(arithmetic_us, cycles / card["sm_count"] / card["clock"])
         return max(arithmetic_us, memory_us, (placed.blocks - 1) * placed.dispatch_us)
 
     def item_us(self, kernel: Kernel) -> float:

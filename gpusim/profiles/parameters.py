@@ -123,6 +123,7 @@ _HOST += [
 _HOST += [
     _host("numba_host_array", 80, "us", "copying a small host array in and out around a Numba launch", stage="numba"),
     _host("numba_mixing", 5, "us", "extra time of a Numba copy that comes between launches", stage="numba"),
+    _host("numba_new_array", 16, "us", "what a Numba launch adds for an array that no launch has taken before"),
     _host("numba_foreign_array", 30, "us", "converting another library's array for a Numba launch", stage="numba"),
 ]
 
@@ -327,6 +328,8 @@ _ERRORS = [
            "the model's error on measured kernels that a rewrite changes, merges or splits"),
     _error("overlap_error", 0.2, "",
            "the model's error on the card's time after a rewrite adds dependent launches or grid barriers"),
+    _error("contention_error", 0.25, "",
+           "the model's error, after a rewrite, on the time for which a kernel's atomics queue for a few addresses"),
     _error("graph_node_error", 0.15, "us", "the model's error on the time of a measured kernel inside a graph"),
     _error("scaling_error", 0.12, "", "the model's error on a measured kernel that changes much on another card"),
     _error("compiler_error", 0.35, "", "the model's error on elementwise operators that a framework compiles"),

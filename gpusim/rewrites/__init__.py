@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from gpusim.errors import GpusimError, NotPossible, located, shorten, unknown
 from gpusim.profiles import Profile
 from gpusim.rewrites.common.conditions import UNKNOWN, Condition
+from gpusim.rewrites.common.mixing import with_less_mixing
 from gpusim.rewrites.common.ordering import without_idle_steps
 from gpusim.rewrites.common.rewrite import Rewrite
 from gpusim.workload import Workload
@@ -104,7 +105,7 @@ def apply_next(done: Rewritten, text: str, profile: Profile) -> Rewritten:
         for feature in rewrite.needs:
             profile.require(feature)
         outcome = rewrite.apply(workload, profile, **options)
-        workload = _tidied(outcome.workload)
+        workload = with_less_mixing(workload, _tidied(outcome.workload), profile)
     unsure = [condition.text for condition in outcome.conditions if condition.status == UNKNOWN]
     return Rewritten(
         workload,

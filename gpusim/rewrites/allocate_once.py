@@ -1,18 +1,22 @@
 """Making the buffers that a loop allocates and frees before it."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
+from gpusim.cost.machine import host_slowdown
 from gpusim.errors import NotPossible
 from gpusim.profiles import Profile
 from gpusim.rewrites.common import arguments
 from gpusim.rewrites.common.dataflow import carried_buffers
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.loops import is_work_loop
+from gpusim.rewrites.common.mixing import shortened
 from gpusim.rewrites.common.rewrite import Outcome, Rewrite
 from gpusim.rewrites.common.structure import Steps, map_steps
 from gpusim.rewrites.common.words import listed
 from gpusim.workload import Change, Copy, Launch, Repeat, Step, Workload
-from gpusim.workload.steps import walk
+from gpusim.workload.steps import counted, walk
 
 _SHORT_LIVED = "no buffer is needed after the iteration that allocates it"
 
@@ -24,12 +28,30 @@ def allocate_once(workload: Workload, profile: Profile) -> Outcome:
     if steps == list(workload.steps):
         raise NotPossible("no loop is known to allocate")
     if workload.observed and workload.launcher == "numba":
-        draft.assume(
-            "calls cost what was recorded; Numba is slower with a new array, so the gain may be larger"
-        )
+        _without_first_uses(draft, profile)
     names = [change.argument for _, change in arguments.changing(workload.steps, "new") if change.argument]
     buffers = f"the buffer{'s' * (len(set(names)) > 1)} {listed(names)}" if names else "the loop's buffers"
     return draft.outcome(f"allocate {buffers} once, before the loop", steps)
+
+
+def _without_first_uses(draft: Draft, profile: Profile) -> None:
+    """Numba works out an array's type in the first launch that takes it, and so was slower with each new one."""
+    workload = draft.workload
+    each_us = profile["numba_new_array"] * host_slowdown(workload, profile)
+    launches, first_uses = Counter[str](), Counter[str]()
+    for loop, times in counted(workload.steps):
+        if not (isinstance(loop, Repeat) and is_work_loop(loop)):
+            continue
+        unused, seen = sum(map(arguments.is_allocation, loop.steps)), set[str]()
+        for launch in (step for step in loop.steps if isinstance(step, Launch)):
+            fresh = {change.argument for _, change in arguments.changing([launch], "new")} - seen
+            first_uses[launch.kernel] += min(len(fresh), unused) * times * loop.count
+            launches[launch.kernel] += times * loop.count
+            unused, seen = max(0, unused - len(fresh)), seen | fresh
+    for name, count in (+first_uses).items():
+        if cost := draft.kernels[name].launch_cost:
+            cost = shortened(cost, each_us * count / launches[name])
+            draft.kernels[name] = replace(draft.kernels[name], launch_cost=cost)
 
 
 def _hoisted(draft: Draft, loop: Repeat) -> Steps:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from gpusim.errors import NotPossible
 from gpusim.profiles import Profile
 from gpusim.rewrites.common.draft import Draft
+from gpusim.rewrites.common.replaying import with_constants_on_card
 from gpusim.rewrites.common.rewrite import Outcome, Rewrite
 from gpusim.rewrites.common.structure import Steps, is_wait, map_lists
 from gpusim.rewrites.common.words import listed
@@ -20,7 +21,7 @@ from gpusim.workload.steps import is_host_loop
 
 
 def dependent_launch(workload: Workload, profile: Profile) -> Outcome:
-    marked: list[Launch] = []
+    draft, marked = Draft(workload), list[Launch]()
 
     def note(after_kernel: set[str], step: Step) -> None:
         """Keeps track of the streams whose latest work is a kernel."""
@@ -43,7 +44,7 @@ def dependent_launch(workload: Workload, profile: Profile) -> Outcome:
         changed = []
         for step in steps:
             if isinstance(step, Launch) and step.stream in after_kernel and not step.dependent:
-                kernel = workload.whole(step.kernel)
+                kernel = replace(workload, kernels=draft.kernels).whole(step.kernel)
                 if not (kernel.library or kernel.arguments.host_arrays or kernel.joined == "barrier"):
                     marked.append(step)
                     step = replace(step, dependent=True)
@@ -51,10 +52,9 @@ def dependent_launch(workload: Workload, profile: Profile) -> Outcome:
             changed.append(step)
         return changed
 
-    steps = map_lists(workload.steps, change)
+    steps = map_lists(_with_constants_on_card(draft), change)
     if not marked:
         raise NotPossible("no kernel whose source is at hand directly follows another in its stream")
-    draft = Draft(workload)
     draft.concerns(marked)
     draft.check(
         f"the wait comes first in {listed(one.kernel for one in marked)}, so the kernels' order is kept", True
@@ -65,6 +65,15 @@ def dependent_launch(workload: Workload, profile: Profile) -> Outcome:
         "launch with the programmatic-serialization attribute, and wait for the last kernel inside the next"
     )
     return draft.outcome(text, steps)
+
+
+def _with_constants_on_card(draft: Draft) -> Steps:
+    """A copy such as `flag[0] = 0` would stand between the kernels of a loop."""
+    return [
+        new
+        for step in draft.workload.steps
+        for new in (with_constants_on_card(draft, [step]) if is_host_loop(step) else [step])
+    ]
 
 
 DEPENDENT_LAUNCH = Rewrite(

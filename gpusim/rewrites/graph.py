@@ -30,15 +30,14 @@ from gpusim.rewrites.common.structure import (
     holds_wait,
     is_wait,
     launches_in,
-    map_lists,
     map_once,
     map_steps,
     repeated,
 )
 from gpusim.rewrites.common.words import joined, named
 from gpusim.rewrites.fewer_syncs import with_fewer_waits
-from gpusim.units import parse_us, show_time, time_text
-from gpusim.workload import Copy, Graph, Host, Launch, Readback, Record, Repeat, Step, Wait, Workload
+from gpusim.units import show_time
+from gpusim.workload import Copy, Graph, Host, Readback, Record, Repeat, Step, Wait, Workload
 from gpusim.workload.steps import counted, is_host_loop, is_pageable_copy, streams_of, walk
 
 _SAME_ARGUMENTS = "arguments and shapes are the same in every replay"
@@ -76,25 +75,7 @@ def graph(workload: Workload, profile: Profile, unroll: int = 1, overhead: str |
     change = f"capture {what} as a graph ({size}), {frameworks.how_to_capture(workload)}, and replay it"
     if capture.has_rest:
         change += "; the iterations that are left over get a shorter graph"
-    steps = capture.merger.finish(steps)
-    if workload.observed and (extra_us := profile.numbers.get(f"{workload.launcher}_mixing", 0.0)):
-        return capture.draft.outcome(change, map_lists(steps, lambda own, _: _unmixed(own, extra_us)))
-    return capture.draft.outcome(change, steps)
-
-
-def _unmixed(steps: Steps, extra_us: float) -> Steps:
-    """A copy was recorded among launches, which slow it (see `mixing_us`). With those in a graph, that part goes."""
-    kinds = set(map(type, steps))
-    if Launch in kinds or Graph not in kinds:
-        return steps
-
-    def quicker(step: Step) -> Step:
-        if not (isinstance(step, Copy | Readback) and step.call_cost):
-            return step
-        cost_us = parse_us(step.call_cost)
-        return replace(step, call_cost=time_text(max(cost_us / 2, cost_us - extra_us)))
-
-    return list(map(quicker, steps))
+    return capture.draft.outcome(change, capture.merger.finish(steps))
 
 
 class _Capture:

@@ -116,7 +116,7 @@ _RULES: dict[str, Rule] = {
     "copy": one_of("h2d", "d2h", "d2d"),
     "on": one_of("host", "graph", "device"),
     **dict.fromkeys(["at", "buffer", "kernel", "argument", "blocker"], _text),
-    **dict.fromkeys(["observed", "sampled", "elementwise", "constant", "kept", "varies"], _flag),
+    **dict.fromkeys(["observed", "sampled", "contended", "elementwise", "constant", "kept", "varies"], _flag),
     **dict.fromkeys(["read", "written", "allocates"], _size),
     "parameters": _number(0),
     "orders": _number(1),

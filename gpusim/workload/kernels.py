@@ -130,6 +130,7 @@ class Kernel(Data, frozen=True, kw_only=True, dict=True):
     loop: ItemLoop | None = None
     share: Share | None = None
     counted: Counted | None = None
+    contended: bool = False
 
     def __post_init__(self) -> None:
         for name in ("grid", "block", "stages", "children"):

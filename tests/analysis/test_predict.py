@@ -9,6 +9,7 @@ from pytest import approx
 
 import gpusim
 from gpusim import Child, Copy, GpusimError, Kernel, Launch, Repeat
+from gpusim.workload import Counted
 from tests.toy_card import kernel, program, toy_card
 
 A = Launch("a")
@@ -153,3 +154,20 @@ def test_a_small_gap_does_not_slow_a_host_that_only_nearly_sets_the_pace():
     card = toy_card(launch_call=80, host_spread=0.25)
     found = gpusim.predict(TIMED, profile=card, measured="10180 us", set={"kernels.a.duration": "1 us"})
     assert found.time_us == approx(100 * 80, rel=0.06)
+
+
+def test_a_rewrite_is_less_sure_of_a_kernel_whose_atomics_queue():
+    card = toy_card(contention_error=0.2)
+    waiting = Kernel(grid=1, block=32, duration="100 us", bytes_written=8, contended=True)
+    workload = program(Repeat(100, [A]), a=waiting)
+    plain, graph = (gpusim.predict(workload, one, profile=card) for one in ([], ["graph"]))
+    assert plain.interval_us[1] == approx(plain.time_us, rel=0.01)
+    assert graph.interval_us[1] == approx(graph.time_us * math.exp(1.645 * 0.2), rel=0.01)
+
+
+def test_kernels_side_by_side_share_the_schedulers_by_their_counted_instructions():
+    def side_by_side_us(instructions):
+        work = Kernel(grid=1, block=128, duration="100 us", bytes_read=8, counted=Counted(instructions))
+        return predict(program(*(Launch("a", str(lane)) for lane in range(2)), a=work)).time_us
+
+    assert side_by_side_us(10**9) > 1.3 * side_by_side_us(1)

@@ -22,7 +22,6 @@ from gpusim import (
 )
 from gpusim.rewrites import apply
 from gpusim.rewrites.common.conditions import safety
-from gpusim.units import parse_us
 from gpusim.workload.checks import check
 from gpusim.workload.steps import launch_counts
 from tests.toy_card import kernel, time_us, toy_card
@@ -359,7 +358,13 @@ def test_launches_between_the_hosts_own_copies_can_be_captured_but_not_tested_le
         rewritten(workload, "device-arrays", "fewer-syncs")
 
 
-def test_a_recorded_readback_is_quicker_once_no_launches_are_mixed_with_it():
-    workload = loop(A, readback("convergence", call_cost="30 us"), launcher="numba")
-    (found,) = apply(workload, ["graph"], toy_card(numba_mixing=8)).workload.steps
-    assert parse_us(found.steps[-1].call_cost) == 22
+def test_a_constant_upload_between_kernels_becomes_a_kernel_that_can_be_launched_early():
+    found = rewritten(loop(Copy("h2d", 4, constant=True), A, readback("convergence")), "dependent-launch")
+    clear, work, _ = found.workload.steps[0].steps
+    assert (clear.kernel, clear.dependent, work.dependent) == ("set", False, True)
+
+
+@pytest.mark.parametrize("rewrite", ON_THE_CARD)
+def test_a_script_still_reads_how_its_loop_on_the_card_ended(rewrite):
+    _, last = rewritten(loop(A, readback("convergence")), rewrite).workload.steps
+    assert last == readback("output")

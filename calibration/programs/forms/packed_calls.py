@@ -19,13 +19,18 @@ from calibration.runtime.driver import Array, Stream, device_address, handle_of
 from calibration.runtime.raw_launches import driver_function
 
 Stretch = Callable[[Any], None]
+_LAUNCH, _COPY, _SYNC = range(3)
 
 
 class Transfer(NamedTuple):
-    """A copy between arrays on the card or the host. One to the host waits for the card."""
+    """A copy between arrays on the card or the host. One to pageable memory waits for the card.
+
+    With `is_awaited`, compiled code syncs the stream after it.
+    """
 
     target: Array
     source: Array
+    is_awaited: bool = False
 
 
 def _infinite(call: Call) -> Iterator[tuple[int, float]]:
@@ -36,7 +41,7 @@ def _infinite(call: Call) -> Iterator[tuple[int, float]]:
 
 
 def from_launcher(plan: Plan, stream: Stream, steps: Sequence[Call | Transfer]) -> Stretch:
-    return _from_compiled_code(stream, steps) if plan.launcher == "cuda" else _from_cupy(steps)
+    return from_compiled_code(stream, steps) if plan.launcher == "cuda" else _from_cupy(steps)
 
 
 def _from_cupy(steps: Sequence[Call | Transfer]) -> Stretch:
@@ -55,7 +60,7 @@ def _from_cupy(steps: Sequence[Call | Transfer]) -> Stretch:
         return issue
 
     def copy(transfer: Transfer) -> Stretch:
-        target, source = (one if isinstance(one, np.ndarray) else cupy.asarray(one) for one in transfer)
+        target, source = (one if isinstance(one, np.ndarray) else cupy.asarray(one) for one in transfer[:2])
         if isinstance(source, np.ndarray):
             upload: Stretch = target.set  # type: ignore[union-attr]
             return upload if transfer is steps[0] else lambda _: upload(source)
@@ -72,15 +77,16 @@ def _from_cupy(steps: Sequence[Call | Transfer]) -> Stretch:
     return stretch
 
 
-def _from_compiled_code(stream: Stream, steps: Sequence[Call | Transfer]) -> Stretch:
-    """Each row of the table says whether it is a copy, and holds the driver call's four arguments."""
+def from_compiled_code(stream: Stream, steps: Sequence[Call | Transfer]) -> Stretch:
+    """Each row of the table holds a kind of driver call and its arguments."""
     rows, launches, changing = [], [], []
     for step in steps:
         if isinstance(step, Transfer):
-            rows.append([1, *map(_address, step), step.source.nbytes, int(handle_of(stream))])
+            rows.append([_COPY, *map(_address, step[:2]), step.source.nbytes, int(handle_of(stream))])
+            rows += [[_SYNC, int(handle_of(stream)), 0, 0, 0]] * step.is_awaited
             continue
         launches.append(RawLaunches(stream, partial(step.launch, stream)))
-        rows.append([0, *map(int, launches[-1].addresses()[0]), 0])
+        rows.append([_LAUNCH, *map(int, launches[-1].addresses()[0]), 0])
         parameters = ctypes.cast(rows[-1][3], ctypes.POINTER(ctypes.c_void_p))
         changing += [(ctypes.c_double.from_address(parameters[at]), sign) for at, sign in _infinite(step)]
     table, issue = np.array(rows, np.uint64), _compiled_issue()
@@ -103,13 +109,17 @@ def _address(array: Array) -> int:
 @cache
 def _compiled_issue() -> Any:
     launch, copy = driver_function("cuLaunchKernelEx", 4), driver_function("cuMemcpyAsync", 4)
+    sync = driver_function("cuStreamSynchronize", 1)
 
     @njit
     def issue(table: Array) -> Any:
         for row in table:
-            status = (
-                copy(row[1], row[2], row[3], row[4]) if row[0] else launch(row[1], row[2], row[3], row[4])
-            )
+            if row[0] == _SYNC:
+                status = sync(row[1])
+            elif row[0] == _COPY:
+                status = copy(row[1], row[2], row[3], row[4])
+            else:
+                status = launch(row[1], row[2], row[3], row[4])
             if status:
                 return status
         return 0

@@ -10,7 +10,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from gpusim.importers.scripts.events import Event
-from gpusim.importers.scripts.kernel_facts import CompiledFacts, LaunchFacts
+from gpusim.importers.scripts.kernel_facts import ArrayUse, CompiledFacts, LaunchFacts
 from gpusim.importers.scripts.observation import Argument, NumbaKernel
 from gpusim.importers.scripts.source import short_text
 from gpusim.importers.scripts.uneven_loops import with_uneven_loop
@@ -23,6 +23,8 @@ _TORCH_OPERATOR = re.compile(
     r"|(?<![a-z_])([a-z][a-z_]*?)(?:_tensor)?(?:_scalar)?_(?:kernel|functor)"
 )
 _NO_OPERATORS = ("Unary", "Binary", "gpu")
+# With more threads than this for each byte that they update with atomics, those queue for the same addresses.
+_MOST_THREADS_A_BYTE = 16
 _COUNTED_AS = {"array": "arrays", "host": "host_arrays", "foreign": "foreign_arrays"}
 
 
@@ -103,6 +105,7 @@ def with_facts(kernel: Kernel, compiled: CompiledFacts | None, watched: Sequence
         bytes_read=round(fmean(sum(one.bytes_read for one in launch.arrays) for launch in watched)),
         bytes_written=round(fmean(sum(one.bytes_written for one in launch.arrays) for launch in watched)),
         sampled=any(launch.sampled for launch in watched),
+        contended=any(_is_contended(kernel, use) for launch in watched for use in launch.arrays),
     )
     instructions, fetches, branches = (
         round(fmean(getattr(one, count) for one in watched), 1)
@@ -114,6 +117,11 @@ def with_facts(kernel: Kernel, compiled: CompiledFacts | None, watched: Sequence
     elif instructions:
         kernel = replace(kernel, counted=Counted(instructions, fetches))
     return with_uneven_loop(kernel, watched)
+
+
+def _is_contended(kernel: Kernel, use: ArrayUse) -> bool:
+    threads = kernel.blocks * kernel.threads_per_block
+    return use.atomic and threads > _MOST_THREADS_A_BYTE * use.bytes_written
 
 
 def unknown_kernels(names: Mapping[int, str], launches: Sequence[LaunchFacts]) -> dict[str, str]:

@@ -72,7 +72,10 @@ class Move:
             moved.append(loop)
             self.draft.concerns([loop, *waits.waits_for(loop, *waits.TESTS)])
             did_wait = any(isinstance(step, Readback | Sync) for step in walk(loop.steps))
-            last = fetches or [Sync(stream)] * did_wait
+            # The script goes on from what its last test read, such as the number of iterations or the residual.
+            tests = waits.waits_for(loop, *waits.TESTS) if self.workload.observed else []
+            outcome = [replace(step, use="output") for step in tests if isinstance(step, Readback)][:1]
+            last = fetches or outcome or [Sync(stream)] * did_wait
             return [*merger.in_place_of(loop.steps, launch), *rest, *beside, *last]
 
         loops = LoopByLoop(self.draft, attempt)
