@@ -170,4 +170,5 @@ def test_kernels_side_by_side_share_the_schedulers_by_their_counted_instructions
         work = Kernel(grid=1, block=128, duration="100 us", bytes_read=8, counted=Counted(instructions))
         return predict(program(*(Launch("a", str(lane)) for lane in range(2)), a=work)).time_us
 
-    assert side_by_side_us(10**9) > 1.3 * side_by_side_us(1)
+    # The launches end at 50 and 100 µs. A first kernel that fills the schedulers holds up the second until 150.
+    assert (side_by_side_us(1), side_by_side_us(10**9)) == approx((200, 250))
