@@ -94,14 +94,14 @@ def fit(
 def mockup(
     source: Input, rewrite: Rewrites = (), *, profile: ProfileName = None, set: Settings = None
 ) -> "MockupResult":
-    """Runs a workload on the card with stand-in kernels. The prediction beside it is not anchored."""
+    """Runs a workload on the card with synthetic kernels. The prediction beside it is not anchored."""
     from msgspec import structs
 
     from calibration.results import MockupResult
 
     card = find_profile(profile)
     if any(key.startswith("profile.") for key in set or ()):
-        raise GpusimError("a real card cannot take a what-if: profile parameters cannot be set for a mock-up")
+        raise GpusimError("profile parameters cannot be set for a mock-up, since it runs on the real card")
     # It runs on this machine, whichever one the workload was measured on.
     elsewhere = {"measured": None, "bare_numba_launch": None, "h2d_gb_s": 0, "d2h_gb_s": 0}
     elsewhere |= {"pageable_h2d_gb_s": 0, "pageable_d2h_gb_s": 0, "round_trip": None, "copy_handover": None}

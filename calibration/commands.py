@@ -10,9 +10,15 @@ from gpusim.cli import common
 from gpusim.outputs import reserve
 from gpusim.views import plots
 
-Name = Annotated[str | None, typer.Option(help="What to call the profile. Default: after the card.")]
+Name = Annotated[str | None, typer.Option(help="The profile's name. By default it is named after the card.")]
 Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE.toml", help="Write the profile here instead.")
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE.toml",
+        help="Write the profile to this file, and not to ~/.gpusim/profiles.",
+    ),
 ]
 
 
@@ -35,7 +41,7 @@ def calibrate(
     ] = False,
     as_json: common.Json = False,
 ) -> None:
-    """Measure this card and host, and keep the fitted profile (needs a GPU)."""
+    """Measure this card and host to make a profile (needs a GPU)."""
     import calibration
 
     with common.progress_bar("Calibrating") as progress:
@@ -46,13 +52,19 @@ def calibrate(
 def fit(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="MEASUREMENTS...", help="Files or folders of samples, or h100 or h200."),
+        typer.Argument(
+            metavar="MEASUREMENTS",
+            help="Files or folders that `gpusim calibrate` wrote, or h100 or h200 for the built-in ones.",
+        ),
     ],
     name: Annotated[str | None, typer.Option(help="Keep the profile under this name.")] = None,
     output: Output = None,
     as_json: common.Json = False,
 ) -> None:
-    """Fit a profile to saved samples, with no GPU. It is kept if --name or --output is given."""
+    """Fit a profile to the saved samples of a calibration.
+
+    The profile is kept only if you give --name or --output.
+    """
     import calibration
 
     with common.progress_bar("Fitting") as progress:
@@ -67,7 +79,10 @@ def mockup(
     pairs: common.Settings = None,
     as_json: common.Json = False,
 ) -> None:
-    """Run a workload on the card with stand-in kernels, and show real beside predicted (needs a GPU)."""
+    """Time a workload with synthetic kernels (needs a GPU).
+
+    The launches are real, and each kernel only takes up the time and the resources that the workload gives it.
+    """
     import calibration
 
     common.answer(
@@ -79,10 +94,13 @@ def validate(
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RESULTS]...", help="Saved runs. Default: the built-in ones of the profile's card."
+            metavar="RESULTS",
+            help="Files that --run wrote. The default is the built-in runs of the profile's card.",
         ),
     ] = None,
-    run: Annotated[bool, typer.Option("--run", help="Measure afresh on this card (needs a GPU).")] = False,
+    run: Annotated[
+        bool, typer.Option("--run", help="Run and time the programs on this card (needs a GPU).")
+    ] = False,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME[:SIZE],...", help="Measure or score just these programs."),
@@ -90,17 +108,21 @@ def validate(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE.gz", help="Keep the run here, added to one that is there."
+            "--output",
+            "-o",
+            metavar="FILE.gz",
+            help="Save the measurements of --run to this file, or add them if it exists.",
         ),
     ] = None,
     profile: common.ProfileName = None,
     pairs: common.Settings = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE.png", help="Draw predicted against measured.")
+        Path | None,
+        typer.Option(metavar="FILE.png", help="Draw the predicted times against the measured ones."),
     ] = None,
     as_json: common.Json = False,
 ) -> None:
-    """Score the predictions against real programs that were really rewritten."""
+    """Compare gpusim's predictions with the times of real rewrites."""
     import calibration
 
     with reserve((plot, plots.SUFFIXES)), common.progress_bar("Validating") as progress:

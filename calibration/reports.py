@@ -11,10 +11,12 @@ from rich.table import Table
 
 from calibration.fitting.profile_fit import ProfileFit
 from calibration.programs import label
+from calibration.validation.scoring import subset_label
 from gpusim import Prediction
 from gpusim.errors import shorten
 from gpusim.profiles import PARAMETERS
 from gpusim.units import show_time
+from gpusim.views.catalog import machines
 from gpusim.views.terminal import labelled, line, paragraphs, show_interval, table, warnings
 
 _MOST_LISTED = 8
@@ -42,7 +44,7 @@ def fit(found: ProfileFit, samples: Sequence[Path], path: Path | None) -> Group:
         else ""
     )
     notes = [
-        *(("Machine", ", ".join(machine.values())) for machine in profile.machines),
+        *(("Machine", text) for text in machines(profile.machines)),
         ("Cannot tell apart", "; ".join(" and ".join(pair) for pair in found.confounded)),
         *(
             ("Skipped", f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {why}")
@@ -51,7 +53,7 @@ def fit(found: ProfileFit, samples: Sequence[Path], path: Path | None) -> Group:
         ("Not measured", ", ".join(assumed) + " (assumed, with wide spreads)" * bool(assumed)),
         ("From a built-in profile", "all parameters that are not listed above")
         if profile.is_quick
-        else ("Set by a floor", ", ".join(floored)),
+        else ("Set to a lower bound", ", ".join(floored)),
         ("Samples", ", ".join(map(str, samples))),
         ("Profile", kept or "not kept; give --name or --output to keep it"),
     ]
@@ -80,7 +82,7 @@ def mockup(card: str, real_us: float, samples_us: Sequence[float], predicted: Pr
     runs = f"median of {len(samples_us)} runs, {show_interval((min(samples_us), max(samples_us)))}"
     interval = f"90% interval {show_interval(predicted.interval_us)}"
     rows = [
-        ("Real", f"{show_time(real_us)} on the {card}, with stand-in kernels ({runs})"),
+        ("Real", f"{show_time(real_us)} on the {card}, with synthetic kernels ({runs})"),
         ("Predicted", f"{show_time(predicted.time_us)} on profile {predicted.profile} ({interval})"),
         ("Error", f"{predicted.time_us / real_us - 1:+.1%}"),
     ]
@@ -139,7 +141,7 @@ def _largest(forms: Sequence[dict[str, Any]]) -> Table:
 
 def _with_typed_facts(found: dict[str, Any]) -> Group:
     choices = table(
-        "Advice", ">choices", ">winner won", ">within 5% of the best", ">mean loss", ">worst loss"
+        "Advice", ">choices", ">chose the fastest", ">within 5% of the best", ">mean loss", ">worst loss"
     )
     for method, one in found["advice"].items():
         shares = f"{one['winner_won']:.0%}", f"{one['within_5_percent']:.0%}", f"{one['mean_loss']:.1%}"
@@ -173,7 +175,7 @@ def _errors(heading: str, groups: dict[str, dict[str, Any]]) -> Table:
         own, *others = methods.values()
         beside = (", ".join(f"{one[key]:.{one[key] < 0.1:d}%}" for key in keys) for one in others)
         made.add_row(
-            line(name),
+            line(subset_label(name)),
             str(own["cases"]),
             *(f"{own[key]:.1%}" for key in keys),
             f"{own['interval_coverage']:.0%}",

@@ -102,7 +102,7 @@ class Validation(Shown):
             lambda form: [
                 "all",
                 "held-back size" if form.size == HELD_BACK_SIZE else "other sizes",
-                *["card sets the pace"] * form.card_paced,
+                *[scoring.GPU_BOUND] * form.card_paced,
             ],
         )
         subsets |= {"random workloads": list(self.random)} if self.random else {}

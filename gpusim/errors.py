@@ -10,7 +10,7 @@ class GpusimError(Exception):
 
 
 class NotPossible(GpusimError):
-    """A sound workload or rewrite that this card, or this program's structure, rules out."""
+    """The input is valid, but this card cannot run it, or the program does not allow the rewrite."""
 
 
 @contextmanager

@@ -58,7 +58,7 @@ react_stage, warm_stage, push_stage = map(as_device_function, STAGES)
 
 @cuda.jit
 def general(speeds: Array, heat: Array, sources: Array, weights: Array, stage: int) -> None:
-    """Every stage now runs with the registers of the hungriest, so fewer warps are there to hide its loads."""
+    """Every stage now runs with the registers of the largest, so fewer warps are there to hide its loads."""
     if stage == 0:
         react_stage(speeds, heat, sources, weights)
     elif stage == 1:

@@ -15,18 +15,21 @@ if TYPE_CHECKING:
     from gpusim.importers.traces.summary import TraceSummary
     from gpusim.workload import Workload
 
-Script = Annotated[Path, typer.Argument(help="The Python script; put -- before it.", show_default=False)]
-Arguments = Annotated[list[str] | None, typer.Argument(help="Its arguments.", show_default=False)]
+Script = Annotated[Path, typer.Argument(help="The Python script. Put -- before it.", show_default=False)]
+Arguments = Annotated[
+    list[str] | None, typer.Argument(help="The script's own arguments.", show_default=False)
+]
 ProfileName = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME|FILE", help="The card's profile. Default: that of the card the script runs on."
+        metavar="NAME|FILE",
+        help="The profile to predict with. The default is that of the card that the script runs on.",
     ),
 ]
 Region = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="Only this function, or this NVTX or profiler range. Default: the main loop."
+        metavar="NAME", help="Take this function, NVTX range or profiler range instead of the main loop."
     ),
 ]
 
@@ -37,7 +40,10 @@ def study_command(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE.toml", help="Keep the workload, for `gpusim compare` with no GPU."
+            "--output",
+            "-o",
+            metavar="FILE.toml",
+            help="Save the workload, so that the other commands can use it with no GPU.",
         ),
     ] = None,
     report: Annotated[
@@ -45,13 +51,20 @@ def study_command(
     ] = None,
     region: Region = None,
     once: Annotated[
-        bool, typer.Option("--once", help="Run the script only once, and so learn less.")
+        bool,
+        typer.Option(
+            "--once",
+            help="Run the script once instead of up to three times. The answer is less exact, and less is checked.",
+        ),
     ] = False,
     every_row: common.All = False,
     profile: ProfileName = None,
     as_json: common.Json = False,
 ) -> None:
-    """Watch an unchanged Python script on the GPU, and say which rewrite is worth the work (needs a GPU)."""
+    """Run a Python script and say which rewrite to try (needs a GPU).
+
+    The script needs no changes. Example: gpusim study -- app.py ARGS
+    """
     import gpusim
     from calibration.recording.card_profile import is_found_by_name, named_profile, naming, profile_for
     from calibration.recording.study import observe
@@ -99,7 +112,7 @@ def record_command(
         bool, typer.Option("--json", help="Print JSON; the script's output goes to stderr.")
     ] = False,
 ) -> None:
-    """Run a Python script once on the GPU, unchanged, and write what it did as a workload."""
+    """Run a Python script once and save its workload (needs a GPU)."""
     from msgspec.structs import replace
 
     import gpusim

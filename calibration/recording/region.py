@@ -74,7 +74,7 @@ def record(
 
 @checked
 def time_unprofiled(program: Callable[[], object], runs: int = 7) -> str:
-    """The median wall time of `program` and all its GPU work, after one run to warm up.
+    """Returns the median wall time of `program` and all its GPU work, after one run to warm up.
 
     Call this before any recording: some of a profiler's overhead outlasts it.
     """

@@ -1,1 +1,1 @@
-"""Runs a workload on a real card, with stand-in kernels of the lengths that it states."""
+"""Runs a workload on a real card, with synthetic kernels of the lengths that it states."""

@@ -58,7 +58,7 @@ class DeviceLaunches:
             own = None if kernel.items else self.stand_ins.own_work(name, stage)
             if own is None or own.formats != WORK_FORMATS or len(kernel.children) > _MOST_ENTRIES:
                 raise NotPossible(
-                    f"in a family of device launches, a stand-in for '{shorten(name)}' needs a duration or a "
+                    f"in a family of device launches, a synthetic kernel for '{shorten(name)}' needs a duration or a "
                     f"block_time, even blocks, and at most {_MOST_ENTRIES} children entries"
                 )
             row = [own.grid, own.block, own.shared_bytes, *own.arguments, len(kernel.children)]
@@ -66,7 +66,9 @@ class DeviceLaunches:
                 if (child.launch, None) not in order:
                     order.append((child.launch, None))
                 if child.depth and (child.depth > _DEEPEST or depths == _MOST_DEPTHS):
-                    raise NotPossible(f"stand-ins can keep {_MOST_DEPTHS} depths, each up to {_DEEPEST}")
+                    raise NotPossible(
+                        f"synthetic kernels can keep {_MOST_DEPTHS} depths, each up to {_DEEPEST}"
+                    )
                 place, stream = order.index((child.launch, None)), _STREAMS.index(child.stream)
                 row += [place, round(child.count * 1e6), stream, child.depth or 0, depths % _MOST_DEPTHS]
                 depths += bool(child.depth)
@@ -78,7 +80,7 @@ class DeviceLaunches:
     def uneven(self, kernel: Kernel) -> StandIn:
         if kernel.share or (kernel.offload and kernel.offload.stream == "null"):
             raise NotPossible(
-                "a stand-in cannot share out its items, or hand them to the NULL stream; row_forms and "
+                "a synthetic kernel cannot share out its items, or hand them to the NULL stream; row_forms and "
                 "row_children in calibration.programs run these forms on a loop body of your own"
             )
         stand_ins = self.stand_ins

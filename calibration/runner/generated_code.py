@@ -37,7 +37,7 @@ def lay_out(kernel: Kernel, profile: Profile) -> tuple[Layout, int]:
     """The code that stands in for a kernel, and how many passes through it give the kernel's instructions."""
     code_bytes, size = parse_bytes(kernel.code_size), int(profile["instruction_size"])
     if code_bytes > LARGEST_CODE_BYTES:
-        raise NotPossible(f"a stand-in can have at most {LARGEST_CODE_BYTES // 2**20} MiB of code")
+        raise NotPossible(f"a synthetic kernel can have at most {LARGEST_CODE_BYTES // 2**20} MiB of code")
     total = kernel.instructions or kernel.flops / 2 / kernel.blocks / kernel.threads_per_block
     length = code_bytes // size or int(min(total, _DEFAULT_INSTRUCTIONS))
     calls = function = 0

@@ -91,7 +91,7 @@ class StandIns:
     def _plain_cycles(self, timed: Kernel, kernel: Kernel) -> int:
         if kernel.duration is None:
             if kernel.flops and kernel.block_time is None:
-                raise NotPossible("a stand-in cannot both move data and count flops; give a duration")
+                raise NotPossible("a synthetic kernel cannot both move data and count flops; give a duration")
             return self.stopwatch.cycles(parse_us(kernel.block_time or "0 us"))
         return self._cycles_for(timed, self.pricer.timed_work_us(kernel))
 
@@ -121,7 +121,7 @@ class StandIns:
             parse_bytes(size) // _WORD_BYTES for size in (kernel.bytes_read, kernel.bytes_written)
         )
         if max(reads, writes) > _MOST_WORDS:
-            raise NotPossible("a stand-in can read or write at most 4 GiB")
+            raise NotPossible("a synthetic kernel can read or write at most 4 GiB")
         return (0, 0) if kernel.block_time is not None else (reads, writes)
 
     def _waiting(
@@ -152,7 +152,7 @@ class StandIns:
             stage = self.workload.whole(name)
             if stage.items is not None or is_generated(stage) or (stage.stages and stage.joined == "barrier"):
                 raise NotPossible(
-                    f"a stand-in cannot join '{shorten(name)}': give it a duration or a block_time"
+                    f"a synthetic kernel cannot join '{shorten(name)}': give it a duration or a block_time"
                 )
             cycles, _, _, reads, writes = self.own_work(name).arguments
             needed = ceil_div(stage.blocks * stage.threads_per_block, kernel.threads_per_block)
@@ -169,7 +169,7 @@ class StandIns:
 
     def _cooperative(self, kernel: Kernel) -> StandIn:
         if len(kernel.stages) > numba_kernels.MOST_STAGES:
-            raise NotPossible(f"a stand-in can have at most {numba_kernels.MOST_STAGES} stages")
+            raise NotPossible(f"a synthetic kernel can have at most {numba_kernels.MOST_STAGES} stages")
         module = "numba barrier" if self.workload.launcher == "numba" else "c barrier"
         function = self.resources.function(numba_kernels.cubin(module, self.capability), "cooperative")
         table = self.resources.upload(np.array(self._stage_rows(kernel), np.int32))

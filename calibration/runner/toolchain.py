@@ -39,7 +39,9 @@ def c_ptx(source: str, capability: Capability) -> str:
     if int(status):
         log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
-        raise NotPossible(f"NVRTC cannot compile the stand-ins for this card: {log.decode().splitlines()[0]}")
+        raise NotPossible(
+            f"NVRTC cannot compile the synthetic kernels for this card: {log.decode().splitlines()[0]}"
+        )
     ptx = bytes(nvrtc.nvrtcGetPTXSize(program)[1])
     nvrtc.nvrtcGetPTX(program, ptx)
     return ptx.decode()

@@ -41,12 +41,12 @@ extern "C" __device__ int {launch}(int* status, int blocks, int threads, int ord
 
 
 def declare_launch(name: str, argument_types: str) -> Any:
-    """A device function (blocks, threads, order, *arguments) that launches a kernel and returns 0 or an error."""
+    """Declares a device function (blocks, threads, order, *arguments) that launches a kernel and returns its status."""
     return cuda.declare_device(f"launch_{name}", f"int32(int32, int32, int32, {argument_types})")
 
 
 def link_children(parent: CudaKernel, children: Mapping[Any, CudaKernel]) -> CudaKernel:
-    """The parent, ready to launch. `children` gives the kernel behind each declared launch at any depth."""
+    """Returns the parent, ready to launch. `children` maps each declared launch, at any depth, to its kernel."""
     sources, shims = [], []
     for launch, child in children.items():
         name, argument_types = launch.name, launch.sig.args[3:]
@@ -74,7 +74,7 @@ def _shim(launch: str, ptx_types: list[str]) -> str:
 
 
 def pending_launch_limit(children: int) -> int:
-    """A limit with room for this many children. Launches past the limit fail, and a higher one slows them all."""
+    """Returns a limit that allows this many children. Launches past a limit fail, and a higher one slows them all."""
     return max(DEFAULT_PENDING_LAUNCHES, 1 << children.bit_length())
 
 

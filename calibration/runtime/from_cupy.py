@@ -11,7 +11,7 @@ from calibration.runtime.kernels import compiled
 
 
 def cupy_kernel(kernel: CudaKernel, *arguments: Any) -> Any:
-    """A `cupy.RawKernel` of the kernel, compiled for these arguments' types. Launch it with `flat_arguments`."""
+    """Returns the kernel as a `cupy.RawKernel`, for these arguments' types. Launch it with `flat_arguments`."""
     import cupy
 
     form = compiled(kernel, *arguments)
@@ -23,7 +23,7 @@ def cupy_kernel(kernel: CudaKernel, *arguments: Any) -> Any:
 
 
 def flat_arguments(*arguments: Any) -> tuple[Any, ...]:
-    """The parameters that a Numba kernel really takes for these device arrays, numbers and tuples.
+    """Returns the parameters that a Numba kernel really takes for these device arrays, numbers and tuples.
 
     An array becomes five numbers, and two more for each dimension. They do not keep it alive.
     """

@@ -18,7 +18,7 @@ def add_to_counter(counter: Array, amount: int) -> None:
 
 
 class Counter:
-    """An int64 on the card, at first 0. Kernels take `array` and read `array[0]`; changes go through the stream."""
+    """An int64 in device memory that starts at 0. Kernels read `array[0]`, and changes are queued in the stream."""
 
     def __init__(self, stream: Stream) -> None:
         self.array = cuda.to_device(np.zeros(1, np.int64))

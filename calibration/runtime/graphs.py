@@ -47,12 +47,12 @@ class Graph:
 
 
 def capture(stream: Stream, issue: Callable[[], object]) -> Graph:
-    """A graph of all that `issue` sends to the stream."""
+    """Calls `issue`, and returns a graph of the work that it sends to the stream. None of that work runs yet."""
     return Graph(capture_nodes(stream, issue), stream, issue)
 
 
 def capture_while(stream: Stream, issue_body: Callable[[np.uint64], object]) -> Graph:
-    """A graph that runs a body, at least once, until one of its kernels clears the condition. Needs CUDA 12.4."""
+    """Returns a graph that repeats a body until one of its kernels clears the condition. It needs CUDA 12.4."""
     graph, condition, body = while_node()
     capture_nodes(stream, lambda: issue_body(np.uint64(condition)), into=body)
     return Graph(graph, stream, issue_body)

@@ -8,19 +8,19 @@ from calibration.runtime.driver import CudaKernel
 
 
 def compiled(kernel: CudaKernel, *arguments: Any) -> Any:
-    """The form of a kernel that these arguments would launch, which knows its registers and its binary."""
+    """Returns the kernel as compiled for these arguments, from which its registers and its binary can be read."""
     if not kernel._can_compile and len(kernel.overloads) == 1:  # It has an explicit signature.
         return next(iter(kernel.overloads.values()))
     return kernel.compile(tuple(kernel.typeof_pyval(argument) for argument in arguments))
 
 
 def as_device_function(kernel: CudaKernel) -> Any:
-    """A kernel's body, for other kernels to call. One Numba object cannot be both launched and called."""
+    """Returns a kernel's body as a device function, since one Numba object cannot be both launched and called."""
     return cuda.jit(device=True, forceinline=True)(kernel.py_func)
 
 
 def never_inlined(function: Any, signature: Any) -> Any:
-    """A device function that kernels call as they would `function`, which takes and returns only numbers.
+    """Returns `function` as a device function that is never inlined. It may take and return only numbers.
 
     The compiler inlines nearly every Numba device function, and `inline="never"` only stops Numba's own pass.
     A function that is compiled apart and linked as PTX is out of its reach.
@@ -33,5 +33,5 @@ def never_inlined(function: Any, signature: Any) -> Any:
 
 
 def blocks_that_fit(kernel: CudaKernel, wanted: int, threads: int | tuple[int, ...], *arguments: Any) -> int:
-    """`wanted`, or fewer: the blocks of a cooperative grid must all be on the card at once."""
+    """Returns `wanted`, or fewer if that many blocks cannot all be resident, as a cooperative launch requires."""
     return min(wanted, int(compiled(kernel, *arguments).max_cooperative_grid_blocks(threads)))

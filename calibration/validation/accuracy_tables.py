@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from calibration.programs import label
-from calibration.validation.scoring import PLAIN
+from calibration.validation.scoring import PLAIN, subset_label
 from calibration.validation.studies import ALL, FUSED, OWN, SEEN, UNSEEN
 from gpusim.units import show_time
 
@@ -97,7 +97,14 @@ def _sizes(errors: Figures) -> str:
 
 def _with_rivals(found: Mapping[str, Figures]) -> str:
     rows = [
-        (group, name, own["cases"], _sizes(own), f"{own['interval_coverage']:.0%}", *map(_sizes, others))
+        (
+            subset_label(group),
+            name,
+            own["cases"],
+            _sizes(own),
+            f"{own['interval_coverage']:.0%}",
+            *map(_sizes, others),
+        )
         for group in found[_STUDIED]["subsets"]
         for name, figures in found.items()
         for own, *others in [figures["subsets"][group].values()]

@@ -23,7 +23,9 @@ from gpusim.workload.toml import from_table
 
 THUMB_US_A_LAUNCH = 5.0
 GOOD_ADVICE = 0.05
-# The card sets the pace where the host has less than this share of the predicted critical path.
+# The released name of a subset in JSON; tables show `subset_label` of it.
+GPU_BOUND = "card sets the pace"
+# A form is GPU-bound where the host has less than this share of the predicted critical path.
 _HOST_SHARE = 0.2
 PLAIN, WRONG_RESULT = "plain", "its result differs from the plain form's"
 METHODS = ("gpusim", "rule of thumb", "run-to-run noise")
@@ -202,3 +204,7 @@ def _host_launches(steps: Sequence[Step]) -> int:
         for step in steps
         if not isinstance(step, Host | Sync | Record | Wait)
     )
+
+
+def subset_label(name: str) -> str:
+    return "GPU-bound" if name == GPU_BOUND else name

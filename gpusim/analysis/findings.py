@@ -35,12 +35,13 @@ def about_input(workload: Workload, profile: Profile, is_anchored: bool) -> list
         hint = f" (try --profile {own[0]}, and --on to move the program to another card)" if own else ""
         warnings.append(
             f"The times come from {shorten(workload.measured_on)}, but the profile is {profile.name}{hint}. Kernel "
-            f"durations{link} stay that card's; gaps between kernels, occupancy and all else are the profile's.{anchor}"
+            f"durations{link} are taken from that card; gaps between kernels, occupancy and the rest "
+            f"come from the profile.{anchor}"
         )
     if workload.profiled and not is_anchored:
         warnings.append(
             "A profiler slows the host by up to 4 times, which inflates every speedup. Its usual overhead has been "
-            "taken out and the intervals are wider; give --measured with an unprofiled time to settle the rest."
+            "subtracted. For narrower intervals, time the program with no profiler and give that as --measured."
         )
     return warnings
 
@@ -59,7 +60,7 @@ def about_estimates(profiles: Iterable[Profile]) -> list[str]:
 def about_move(workload: Workload, profile: Profile) -> str:
     timed = any(kernel.duration for kernel in workload.kernels.values())
     kernels = " Kernels are scaled as if their arithmetic were single precision." if timed else ""
-    return f"{MOVED} from the {profile.name}: the card and its link change, and the host stays.{kernels}"
+    return f"{MOVED} from the {profile.name}: the card and its PCIe link change, but not the host.{kernels}"
 
 
 def about_scaling(workload: Workload, scaling: tuple[float, float]) -> list[str]:
@@ -116,9 +117,7 @@ def about_anchoring(measured_us: float, unanchored_us: float, reached_us: float)
             "Check that the workload is complete and that the measurement leaves out start-up and compilation."
         ]
     if not 1 / _FAR_APART < measured_us / max(unanchored_us, 1e-9) < _FAR_APART:
-        return [
-            f"{times}; the host's speed has been changed to match. Calibrating on this machine would be surer."
-        ]
+        return [f"{times}; the host's speed has been changed to match. `gpusim calibrate` would measure it."]
     return []
 
 

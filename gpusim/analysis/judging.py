@@ -99,7 +99,9 @@ class Judge:
         low, high = speedup * math.exp(-margin), speedup * math.exp(margin)
         reading = None
         if (other_us := uncertainty.other_reading_us) is not None:
-            reading = Reading("the unexplained time lies in each launch", other_us, before.time_us / other_us)
+            reading = Reading(
+                "the unexplained time is spent in each launch call", other_us, before.time_us / other_us
+            )
             low, high = min(low, reading.speedup), max(high, reading.speedup)
         verdict = _verdict(speedup, low, high, reading)
         one_off_us, gain_us = max(0.0, after.one_off_us - before.one_off_us), before.time_us - after.time_us

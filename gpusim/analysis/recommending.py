@@ -43,7 +43,7 @@ def choose(baseline: Prediction, rows: Sequence[Row], misfit: float) -> Choice:
     if len(beyond_misfit) < len(paying):
         doubts.append(
             f"The model misses the program's own time by {misfit:.0%}, so no gain within that is recommended. "
-            "`gpusim study` watches the program itself."
+            "`gpusim study` observes the running program, and sees more."
         )
     if not repaid:
         return Choice(None, _why_none(rows, paying, beyond_misfit), tuple(doubts))
@@ -89,7 +89,7 @@ def _effort(workload: Workload, row: Row) -> int:
 
 def _why(workload: Workload, chosen: Row, fastest: Row, repaid: Sequence[Row]) -> str:
     if chosen is fastest:
-        return "It is the fastest row that can be counted on."
+        return "It is the fastest row whose gain is clear."
     lead = f"{fastest.name} would gain {_speedup(fastest) / _speedup(chosen) - 1:.0%} more, but"
     if fastest not in repaid:
         return f"{lead} takes {show_time(fastest.one_off_us)} to set up, which one run does not repay."
@@ -129,11 +129,11 @@ def _why_none(rows: Sequence[Row], paying: Sequence[Row], beyond_misfit: Sequenc
         first = beyond_misfit[0]
         return f"{first.name} takes {show_time(first.one_off_us)} to set up, which one run does not repay."
     if paying:
-        return "Every gain lies within what the model gets wrong about this program."
+        return "Every gain is smaller than the model's error on this program."
     if any(
         _pays(row) or (row.other_reading and row.other_reading.speedup >= _WORTH_THE_WORK) for row in rows
     ):
-        return "Whether any rewrite pays turns on the unexplained time."
+        return "Whether any rewrite pays depends on the unexplained time."
     for row in rows:
         if row.verdict == UNCERTAIN and row.speedup_interval and _speedup(row) > 1:
             low, high = row.speedup_interval
@@ -156,11 +156,13 @@ def _about_unexplained(baseline: Prediction, rows: Sequence[Row]) -> list[str]:
     readings = [(row, row.other_reading) for row in rows if row.other_reading]
     unexplained_us = baseline.breakdown_us[UNEXPLAINED]
     lead = f"Nothing explains {show_time(unexplained_us)} of the {show_time(baseline.time_us)}."
-    study = "" if baseline.workload.observed else " `gpusim study` watches the program itself."
+    study = (
+        "" if baseline.workload.observed else " `gpusim study` observes the running program, and sees more."
+    )
     if not readings:
         advice = (
-            f"{lead} Every rewrite is taken to leave that. It may be GPU work that was not seen, such as child grids, "
-            f"or start-up within the measurement.{study}"
+            f"{lead} That time is assumed to stay after every rewrite. It may be GPU work that was not seen, "
+            f"such as child grids, or start-up within the measurement.{study}"
         )
         return [advice] if unexplained_us > _NOTABLE_SHARE * baseline.time_us else []
     readings = [pair for pair in readings if not silent_conditions(pair[0])] or readings
@@ -168,7 +170,7 @@ def _about_unexplained(baseline: Prediction, rows: Sequence[Row]) -> list[str]:
     near = [pair for pair in readings if pair[1].speedup * _NEAR_IF_CHECKED >= most]
     row, reading = min(near, key=lambda pair: _effort(baseline.workload, pair[0]))
     return [
-        f"{lead} If that is work of the host's or the card's that stays, {row.name} is {_speedup(row):.3g} times as "
-        f"fast; if it lies in each launch, {reading.speedup:.3g} times. To tell, time a few hundred of the launch "
-        f"calls alone, with no wait among them.{study}"
+        f"{lead} If a rewrite leaves that time as it is, {row.name} is {_speedup(row):.3g} times as "
+        f"fast; if it is spent in each launch call, {reading.speedup:.3g} times. To tell, time a few "
+        f"hundred of the launch calls alone, with no wait among them.{study}"
     ]

@@ -131,7 +131,7 @@ def _in_a_kernel(key: str, workload: Workload) -> str:
     if any(kernel.joined == "barrier" for kernel in kernels):
         return "A grid-wide barrier takes longer the more blocks must meet at it."
     return (
-        "The cause is how gpusim prices blocks, in whole waves whose starts and loads overlap. A real card evens "
+        "The cause is how gpusim models blocks, in whole waves whose starts and loads overlap. A real card evens "
         "that out, so expect no change."
     )
 

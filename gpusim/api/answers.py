@@ -75,7 +75,19 @@ def predict(
     region: str | None = None,
     progress: Progress | None = None,
 ) -> Prediction:
-    """The time of a program, as it stands or after rewrites. `on` moves it from `profile` to another card."""
+    """Predicts the time of a program, as it stands or after rewrites.
+
+    source: a `Workload`, the path of a workload file or a trace, or the name of a built-in example.
+    rewrite: the rewrites to apply in order, as in "fuse + graph:unroll=10" or as a list.
+    measured: the real time of the unchanged program, such as "12 ms". The model is adjusted to match it.
+    profile: the card that the program's times come from, as a `Profile`, a name or a path.
+    on: another card, to predict the time on that one instead.
+    set: values to change first, such as {"repeat": 1000, "kernels.step.duration": "5 us"}.
+    device, process, region: the card, the process and the named range to take from a trace.
+    progress: a function that is called with the share of the work that is done, from 0 to 1.
+
+    Raises `NotPossible` if a rewrite cannot be applied, and `GpusimError` for any other bad input.
+    """
     card, texts = find_profile(profile), inputs.in_order(rewrite)
     applied = [parse(text)[0].name for text in texts]
     set = with_card(set, on)
@@ -109,7 +121,11 @@ def compare(
     region: str | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Where a program's time goes, and its rewrites and `others` (redesigns of it), fastest first."""
+    """Tries every rewrite on a program, ranks them by their predicted times, and recommends one.
+
+    `others` are your own redesigns of the program, which are ranked with the rewrites. `without` names rewrites
+    to leave out. The other arguments are those of `predict`.
+    """
     card = find_profile(profile)
     ruled_out = [find_rewrite(name).name for names in inputs.as_list(without) for name in names.split(",")]
     set = with_card(set, on)
@@ -137,7 +153,7 @@ def inspect(
     region: str | None = None,
     progress: Progress | None = None,
 ) -> Inspection:
-    """What was read from a workload, a trace or a cubin."""
+    """Describes what gpusim reads from a workload, a trace or a cubin. The arguments are those of `predict`."""
     card, changes = find_profile(profile), Changes.parse(set or {})
     if (
         not isinstance(source, Workload)
@@ -163,7 +179,7 @@ def inspect(
 def _inspect_binary(path: Path, profile: Profile) -> Inspection:
     kernels, warnings = (
         [],
-        ["A kernel's whole size only bounds its hot code, which is what must fit a cache."],
+        ["These sizes are of whole kernels. Only the loop that is running has to fit an instruction cache."],
     )
     compiled, empty_bytes = read_cubin_file(path), empty_code_bytes(path)
     for found in compiled:

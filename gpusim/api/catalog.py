@@ -48,7 +48,7 @@ def with_settings(profile: Profile, settings: Settings) -> Profile:
 
 @checked
 def describe_profiles(profile: ProfileName = None, *, set: Settings = None) -> Listing:
-    """Every card; or, given one or `set`, each parameter's meaning, value, spread, origin and source."""
+    """Lists the profiles. Given a profile or `set`, it lists that profile's parameters and their origins."""
     if profile is None and not set:
         cards, warnings = [], []
         for name in profile_names():
@@ -88,7 +88,7 @@ def _example(path: Path) -> dict[str, str]:
 
 @checked
 def describe_examples(name: str | None = None) -> Listing:
-    """Every example and what it shows; or one example's file."""
+    """Lists the built-in examples and what each shows. Given a name, it shows that example's file."""
     if name is None:
         found = [_example(path) for path in examples().values()]
         return Listing({"examples": found}, catalog.examples(found))
@@ -99,7 +99,7 @@ def describe_examples(name: str | None = None) -> Listing:
 
 @checked
 def copy_example(name: str, path: str | os.PathLike[str] = ".") -> list[Path]:
-    """Copies an example to a .toml file or into a folder, with the files that it names. Replaces nothing."""
+    """Copies an example, and the files that it names, to a .toml file or a folder. It never replaces a file."""
     source, target = _find_example(name), Path(path)
     if os.path.isdir(target):
         target /= source.name

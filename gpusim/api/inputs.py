@@ -131,7 +131,7 @@ def load(
     process: int | None = None,
     region: str | None = None,
 ) -> Workload:
-    """The workload of a file, a trace or an example. A trace needs the profile to take its profiler's overhead out."""
+    """Returns the workload of a file, a trace or an example. For a trace, `profile` gives the profiler's overhead."""
     return read(source, find_profile(profile), device, process, region=region).workload
 
 
@@ -143,7 +143,7 @@ def save(workload: Workload, path: str | os.PathLike[str]) -> None:
 
 @checked
 def load_profile(profile: ProfileName = None) -> Profile:
-    """A profile by name or path; by default the one that $GPUSIM_PROFILE names, else h100."""
+    """Returns the profile of this name or path. The default is the one that $GPUSIM_PROFILE names, or else h100."""
     return find_profile(profile)
 
 
@@ -158,7 +158,7 @@ def in_order(texts: Rewrites) -> list[str]:
 
 @checked
 def rewrite(source: Input, rewrite: Rewrites, *, profile: ProfileName = None) -> Workload:
-    """The program after one or more rewrites, to save, change further or mock up."""
+    """Returns the workload after one or more rewrites, without predicting its time."""
     card = find_profile(profile)
     loaded, card = with_own_profile(read(source, card), profile, card)
     return rewrites.apply(loaded.workload, in_order(rewrite), card).workload
@@ -166,7 +166,7 @@ def rewrite(source: Input, rewrite: Rewrites, *, profile: ProfileName = None) ->
 
 @checked
 def numba_resources(kernel: Any, signature: Any, capability: tuple[int, int] = (9, 0)) -> KernelResources:
-    """The code size, registers and shared memory of a Numba kernel. Needs numba-cuda, but no GPU."""
+    """Returns the code size, registers and shared memory of a Numba kernel. It needs numba-cuda, but no GPU."""
     from gpusim.importers import numba_kernels
 
     return numba_kernels.numba_resources(kernel, signature, capability)

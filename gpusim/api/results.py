@@ -29,13 +29,17 @@ class Shown:
     def __rich__(self) -> RenderableType:
         raise NotImplementedError
 
+    def _in_python(self) -> RenderableType:
+        """What `print` and a notebook show. It is what the command shows, unless that names the command's flags."""
+        return self.__rich__()
+
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Returns what `--json` prints."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # So that `print` can write it.
-        return terminal.as_text(self.__rich__()).encode(encoding, LOOK_ALIKES).decode(encoding)
+        return terminal.as_text(self._in_python()).encode(encoding, LOOK_ALIKES).decode(encoding)
 
     def _repr_html_(self) -> str:
         """In a notebook: the text, and under it the picture of any result that has one."""
@@ -70,13 +74,13 @@ class Prediction(Shown, predictor.Prediction):
         return plain(self) | replay
 
     def plot(self) -> "Figure":
-        """Where the time goes along the critical path."""
+        """Draws where the time goes along the critical path."""
         from gpusim.views.plots import breakdown
 
         return breakdown.draw(self)
 
     def plot_timeline(self) -> "Figure":
-        """A few typical iterations in lanes; after a rewrite, below the program as it stands."""
+        """Draws the timeline of a few iterations. After a rewrite, the original program is drawn above it."""
         from gpusim.views.plots import timeline
 
         return timeline.draw(self._predictor, [self._predictor.predict(), self] if self.rewrite else [self])
@@ -99,8 +103,11 @@ class Comparison(Shown, ranking.Ranking):
     def __rich__(self) -> RenderableType:
         return details.comparison(self, self.baseline.trace) if self._in_full else screen.comparison(self)
 
+    def _in_python(self) -> RenderableType:
+        return self.__rich__() if self._in_full else screen.comparison(self, screen.IN_PYTHON)
+
     def in_full(self) -> "Comparison":
-        """The same comparison, which prints every row and its details instead of one screen, as `--all` does."""
+        """Returns a copy that prints every row and its details instead of one screen, as `--all` does."""
         return replace(self, _in_full=True)
 
     def to_dict(self) -> dict[str, Any]:
@@ -117,14 +124,14 @@ class Comparison(Shown, ranking.Ranking):
         }
 
     def plot(self) -> "Figure":
-        """The speedup of each rewrite, with its 90% interval."""
+        """Draws the speedup of each rewrite, with its 90% interval."""
         from gpusim.views.plots import speedups
 
         return speedups.draw(self)
 
     @checked
     def plot_timeline(self, name: str | None = None) -> "Figure":
-        """Before and after the row of this name; by default, the one that the report recommends, if any."""
+        """Draws the timeline before and after the rewrite of this name, by default the recommended one."""
         from gpusim.views.plots import timeline
 
         row, rows = wording.best(self), {row.name: row for row in self.rewrites}
@@ -148,7 +155,7 @@ class Comparison(Shown, ranking.Ranking):
 
 @dataclass(frozen=True, repr=False)
 class Inspection(Shown):
-    """What was read. A cubin has only `kernels`; a trace also has `trace`, with the totals of the whole file."""
+    """What `inspect` read. For a cubin only `kernels` is filled in. `trace` holds the totals of a whole trace."""
 
     profile: str
     kernels: tuple[KernelFacts, ...]

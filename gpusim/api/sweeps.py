@@ -40,11 +40,11 @@ class Sweep(Shown, sweeping.Curves):
         return plain(self)
 
     def to_csv(self) -> str:
-        """What `--csv` prints: a row for each point."""
+        """Returns what `--csv` prints, which is a row for each point."""
         return sweep_table.as_csv(self)
 
     def plot(self) -> "Figure":
-        """Curves with their break-even points; for two keys, a map of the fastest variant."""
+        """Draws the curves and their break-even points, or for two keys a map of the fastest variant."""
         from gpusim.views.plots import sweep as picture
 
         return picture.draw(self)
@@ -67,7 +67,16 @@ def sweep(
     region: str | None = None,
     progress: Progress | None = None,
 ) -> Sweep:
-    """A program, each `rewrite` ("a + b" combines two) and `others`, over the values of one or two keys."""
+    """Predicts a program's time over a range of one or two settings, and finds where each rewrite starts to pay.
+
+    vary: one or two keys, as for `set`, each with a list of values or a range such as "1..1000:7:log".
+    rewrite: the rewrites to compare. Each has its own curve, and "a + b" combines two in one.
+    others: your own redesigns, which also have a curve each.
+    one_off: whether the times include one-off costs, such as building a graph.
+    executor: an executor of `concurrent.futures`, to work on several points at once.
+
+    The other arguments are those of `predict`.
+    """
     if executor is not None and not hasattr(executor, "submit"):
         raise GpusimError(f"executor: expected one of concurrent.futures, not {shorten(repr(executor))}")
     card, fixed, axes = find_profile(profile), with_card(set, on), _axes(vary)

@@ -24,7 +24,7 @@ def predict(
     process: common.Process = None,
     region: common.Region = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw where the time goes: .png, .svg or .pdf.")
+        Path | None, typer.Option(metavar="FILE", help="Draw where the time goes, as .png, .svg or .pdf.")
     ] = None,
     timeline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the timeline, before and after any rewrite.")
@@ -34,7 +34,10 @@ def predict(
     ] = None,
     as_json: common.Json = False,
 ) -> None:
-    """Predict a program's time, as it stands or rewritten."""
+    """Predict a program's time, as it stands or rewritten.
+
+    Example: gpusim predict heat --rewrite graph
+    """
     outputs = (plot, plots.SUFFIXES), (timeline, plots.SUFFIXES), (perfetto, PERFETTO_SUFFIXES)
     with reserve(*outputs), common.progress_bar("Predicting") as progress:
         result = gpusim.predict(
@@ -61,10 +64,13 @@ def predict(
 def compare(
     source: common.Input,
     others: Annotated[
-        list[str] | None, typer.Argument(metavar="[OTHER]...", help="Your own redesigns.")
+        list[str] | None,
+        typer.Argument(
+            metavar="OTHER", help="Workloads that describe your own redesigns, to compare as well."
+        ),
     ] = None,
     measured: common.Measured = None,
-    without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Rule a rewrite out.")] = None,
+    without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Leave this rewrite out.")] = None,
     profile: common.ProfileName = None,
     on: common.On = None,
     pairs: common.Settings = None,
@@ -72,10 +78,11 @@ def compare(
     process: common.Process = None,
     region: common.Region = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the speedups: .png, .svg or .pdf.")
+        Path | None, typer.Option(metavar="FILE", help="Draw the speedups, as .png, .svg or .pdf.")
     ] = None,
     timeline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the timeline before and after the best rewrite.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the timeline before and after the recommended rewrite."),
     ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write the study as one web page.")
@@ -83,7 +90,10 @@ def compare(
     every_row: common.All = False,
     as_json: common.Json = False,
 ) -> None:
-    """Say which rewrite to try, where a program's time goes, and how other rewrites compare."""
+    """Rank a program's rewrites, and say which one to try.
+
+    Example: gpusim compare heat
+    """
     outputs = (plot, plots.SUFFIXES), (timeline, plots.SUFFIXES), (report, REPORT_SUFFIXES)
     with reserve(*outputs), common.progress_bar("Comparing") as progress:
         result = gpusim.compare(
@@ -112,7 +122,7 @@ def inspect(
     source: common.Input,
     rewrite: common.Rewrites = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Write the workload, to edit.")
+        Path | None, typer.Option(metavar="FILE.toml", help="Save the workload as a file that you can edit.")
     ] = None,
     profile: common.ProfileName = None,
     pairs: common.Settings = None,

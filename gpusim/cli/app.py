@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from gpusim.cli import answers, catalog, sweep
+from gpusim.rewrites import REWRITES
 
 
 def _show_version(wanted: bool) -> None:
@@ -23,7 +24,10 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Predict what a rewrite of a GPU program's launches would gain or lose, before writing it."""
+    """Predict what a rewrite of a GPU program's launches would gain or lose, before writing it.
+
+    With a GPU, start with `gpusim study -- app.py ARGS`. With none, try `gpusim compare heat`.
+    """
 
 
 def _look_last_in_folders_that_hide(package: str) -> None:
@@ -41,6 +45,15 @@ def _look_last_in_folders_that_hide(package: str) -> None:
         )
 
 
+def _rewrites() -> str:
+    """The end of a command's help. The backspace keeps the lines from being joined."""
+    lines = []
+    for name, rewrite in sorted(REWRITES.items()):
+        lines.append(f"  {name:18}{rewrite.summary}")
+        lines += [f"  {'':18}(options: {', '.join(rewrite.options)})"] * bool(rewrite.options)
+    return "\n".join(["\b", "Rewrites:", *lines])
+
+
 def build(wanted: str) -> typer.Typer:
     app = typer.Typer(
         callback=_options,
@@ -50,8 +63,10 @@ def build(wanted: str) -> typer.Typer:
         rich_markup_mode=None,
     )
     commands: list[Callable[..., None]] = [answers.compare, answers.predict, answers.inspect, sweep.sweep]
-    commands += [catalog.profiles, catalog.examples]
     for command in commands:
+        app.command(epilog=_rewrites())(command)
+    for command in (catalog.profiles, catalog.examples):
+        commands.append(command)
         app.command()(command)
     # Other packages add commands here, calibration among them. Looking for them takes time, so only if needed.
     if wanted not in [command.__name__ for command in commands]:

@@ -11,26 +11,31 @@ from gpusim.errors import GpusimError
 
 
 def profiles(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME|FILE]", help="The card to show.")] = None,
-    profile: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="The same.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME|FILE", help="The profile to show.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="Another way to name the profile.")
+    ] = None,
     pairs: Annotated[
-        list[str] | None, typer.Option("--set", metavar="profile.PARAMETER=VALUE", help="A what-if.")
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="profile.PARAMETER=VALUE", help="Show the profile with this value changed."
+        ),
     ] = None,
     as_json: common.Json = False,
 ) -> None:
-    """List the cards, or show one card's parameters and where they come from."""
+    """List the cards' profiles, or show the parameters of one."""
     common.answer(gpusim.describe_profiles(name or profile, set=common.settings(pairs)), as_json)
 
 
 def examples(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The example to show.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The example to show.")] = None,
     copy: Annotated[
         Path | None,
         typer.Option("--copy", "-o", metavar="PATH", help="Copy it to this .toml file or folder."),
     ] = None,
     as_json: common.Json = False,
 ) -> None:
-    """List the built-in examples, show one, or copy one out to edit."""
+    """List the built-in examples, show one, or copy one to edit."""
     if copy is None:
         found = gpusim.describe_examples(name)
         if name and not as_json:

@@ -15,42 +15,66 @@ from gpusim.errors import GpusimError, shorten
 from gpusim.views.console import FittingConsole
 
 Input = Annotated[
-    str, typer.Argument(metavar="INPUT", help="A workload file, a trace or a built-in example.")
+    str,
+    typer.Argument(
+        metavar="INPUT", help="A workload file, a profiler's trace, or a name from `gpusim examples`."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
-All = Annotated[bool, typer.Option("--all", help="Show every row and its details, not just one screen.")]
+All = Annotated[
+    bool, typer.Option("--all", help="Show every rewrite, its conditions, and a sketch of the code.")
+]
 ProfileName = Annotated[
     str | None,
-    typer.Option("--profile", metavar="NAME|FILE", help="The card. Default: $GPUSIM_PROFILE, else h100."),
+    typer.Option(
+        "--profile",
+        metavar="NAME|FILE",
+        help="The card that the program's times come from; `gpusim profiles` lists the cards. The default is "
+        "$GPUSIM_PROFILE, then the one that the workload names, then h100.",
+    ),
 ]
 On = Annotated[
     str | None,
-    typer.Option(
-        "--on", metavar="NAME|FILE", help="Move the program from the card of --profile to this one."
-    ),
+    typer.Option("--on", metavar="NAME|FILE", help="Predict for this other card, in the same host."),
 ]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="A what-if. KEY is kernels.NAME.FIELD, repeat, rewrite.NAME.OPTION or profile.PARAMETER.",
+        help="Change a value before predicting, as in repeat=1000, kernels.NAME.duration=5us, "
+        "rewrite.graph.unroll=10 or profile.sm_count=40.",
     ),
 ]
 Rewrites = Annotated[
     list[str] | None,
-    typer.Option("--rewrite", metavar="NAME[:key=value,...]", help="Several apply in order."),
+    typer.Option(
+        "--rewrite",
+        metavar="NAME[:key=value,...]",
+        help="Apply this rewrite, as in graph:unroll=10. If you give several, they are applied in order.",
+    ),
 ]
 Measured = Annotated[
     str | None,
-    typer.Option("--measured", metavar="TIME", help="The unprofiled wall time of the program as it stands."),
+    typer.Option(
+        "--measured",
+        metavar="TIME",
+        help="The real time of the unchanged program with no profiler, such as 12ms. The model is made to match it.",
+    ),
 ]
-Device = Annotated[int | None, typer.Option("--device", help="Which card of a trace. Default: the busiest.")]
+Device = Annotated[
+    int | None,
+    typer.Option("--device", metavar="N", help="Take this device from a trace instead of the busiest one."),
+]
 Region = Annotated[
-    str | None, typer.Option("--region", metavar="NAME", help="Only this NVTX or profiler range of a trace.")
+    str | None,
+    typer.Option("--region", metavar="NAME", help="Take only this NVTX or profiler range from a trace."),
 ]
 Process = Annotated[
-    int | None, typer.Option("--process", help="Which process of a trace. Default: the busiest.")
+    int | None,
+    typer.Option(
+        "--process", metavar="PID", help="Take this process from a trace instead of the busiest one."
+    ),
 ]
 
 # Anything quicker needs no bar.

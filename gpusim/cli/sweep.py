@@ -21,15 +21,21 @@ def sweep(
         list[str],
         typer.Option(
             metavar="KEY=RANGE",
-            help="Once or twice. KEY is as for --set, or `on` for cards; RANGE is a,b,c or low..high[:N][:log].",
+            help="What to vary; give it once or twice. KEY is as for --set, or `on` to go through cards. "
+            "RANGE is a list such as 1,2,4, or low..high[:POINTS][:log].",
         ),
     ],
     others: Annotated[
-        list[str] | None, typer.Argument(metavar="[OTHER]...", help="Your own redesigns.")
+        list[str] | None,
+        typer.Argument(
+            metavar="OTHER", help="Workloads that describe your own redesigns, to compare as well."
+        ),
     ] = None,
     rewrite: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME[:key=value,...]", help="Each gets a curve; 'a + b' combines two."),
+        typer.Option(
+            metavar="NAME[:key=value,...]", help="Add a curve for this rewrite. Write 'a + b' to combine two."
+        ),
     ] = None,
     one_off: Annotated[
         bool, typer.Option("--one-off", help="Count one-off costs, such as building a graph, in the times.")
@@ -38,15 +44,20 @@ def sweep(
     profile: common.ProfileName = None,
     on: common.On = None,
     pairs: common.Settings = None,
-    jobs: Annotated[int, typer.Option(metavar="N", min=1, max=61, help="Processes to work in.")] = 1,
+    jobs: Annotated[int, typer.Option(metavar="N", min=1, max=61, help="Work in this many processes.")] = 1,
     device: common.Device = None,
     process: common.Process = None,
     region: common.Region = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it: .png, .svg or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the sweep, as .png, .svg or .pdf.")
+    ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV and nothing else.")] = False,
     as_json: common.Json = False,
 ) -> None:
-    """Vary one or two quantities, and find where a rewrite starts to pay."""
+    """Vary one or two values to find where a rewrite starts to pay.
+
+    Example: gpusim sweep heat --vary repeat=1,10,100 --rewrite graph --one-off
+    """
     ranges = common.settings(vary)
     if len(ranges) < len(vary):
         raise GpusimError("a key is varied twice; give all its values in one range")

@@ -69,7 +69,7 @@ class Profile:
             raise NotPossible(f"the {self.name} profile has no {FEATURES[feature]}")
 
     def as_guess(self) -> "Profile":
-        """This profile as the base of another card's: the same values, of which none is known to hold there."""
+        """Returns this profile as a base for another card's, with its values marked as assumed."""
         values = {
             name: Value(
                 one.value,
@@ -87,7 +87,7 @@ class Profile:
         return replace(self, values=values, machines=())
 
     def with_values(self, **values: float | str) -> "Profile":
-        """A what-if: this profile with some parameters set, as numbers in their own unit or as text."""
+        """Returns a copy with these parameters changed. Each is a number in its own unit, or text such as "2 us"."""
         changed = {}
         for name, value in values.items():
             number = parse_parameter(name, value)

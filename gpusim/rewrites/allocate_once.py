@@ -73,7 +73,7 @@ def _hoisted(draft: Draft, loop: Repeat) -> Steps:
         draft.mend(_SHORT_LIVED, arguments.described(kept), legal_form)
     if carried:
         because = f"an iteration takes over {listed(sorted(carried))} from the one before"
-        draft.mend(_SHORT_LIVED, because, "make two of each, which take turns")
+        draft.mend(_SHORT_LIVED, because, "make two of each, and swap them")
     elif not kept:
         draft.check(_SHORT_LIVED, bool(names) and names <= used)
     if resized := arguments.changing(loop.steps, "shape"):
@@ -93,5 +93,10 @@ def _hoisted(draft: Draft, loop: Repeat) -> Steps:
 
 
 ALLOCATE_ONCE = Rewrite(
-    "allocate-once", allocate_once, example="forms.timelapse_foreground.buffers", effort=1, prepares=True
+    "allocate-once",
+    allocate_once,
+    summary="allocate a loop's buffers once, before the loop",
+    example="forms.timelapse_foreground.buffers",
+    effort=1,
+    prepares=True,
 )

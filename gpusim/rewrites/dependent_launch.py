@@ -54,7 +54,7 @@ def dependent_launch(workload: Workload, profile: Profile) -> Outcome:
 
     steps = map_lists(_with_constants_on_card(draft), change)
     if not marked:
-        raise NotPossible("no kernel whose source is at hand directly follows another in its stream")
+        raise NotPossible("no kernel of your own directly follows another in its stream")
     draft.concerns(marked)
     draft.check(
         f"the wait comes first in {listed(one.kernel for one in marked)}, so the kernels' order is kept", True
@@ -62,7 +62,7 @@ def dependent_launch(workload: Workload, profile: Profile) -> Outcome:
     if workload.launcher != "cuda":
         draft.assume("the launches go through the driver, at the same cost")
     text = (
-        "launch with the programmatic-serialization attribute, and wait for the last kernel inside the next"
+        "launch with programmatic stream serialization, and start each kernel by waiting for the previous one"
     )
     return draft.outcome(text, steps)
 
@@ -79,6 +79,7 @@ def _with_constants_on_card(draft: Draft) -> Steps:
 DEPENDENT_LAUNCH = Rewrite(
     "dependent-launch",
     dependent_launch,
+    summary="overlap the launches by programmatic dependent launch",
     needs=("dependent-launch",),
     example="stencil.dependent_launches",
     effort=4,

@@ -104,5 +104,10 @@ def _copies(workload: Workload, profile: Profile, step: Launch) -> list[Copy | R
 
 
 DEVICE_ARRAYS = Rewrite(
-    "device-arrays", device_arrays, example="host_arrays.device_arrays", prepares=True, effort=1
+    "device-arrays",
+    device_arrays,
+    summary="pass device arrays to kernels instead of host arrays",
+    example="host_arrays.device_arrays",
+    prepares=True,
+    effort=1,
 )

@@ -84,6 +84,7 @@ def _alone(search: Search) -> Iterator[Recipe]:
 DEVICE_CHILDREN = Rewrite(
     "device-children",
     device_children,
+    summary="hand long loops to child grids (dynamic parallelism)",
     options={
         "threshold": whole_number(0),
         "block": whole_number(1),

@@ -33,6 +33,7 @@ def device_loop(workload: Workload, profile: Profile) -> Outcome:
 DEVICE_LOOP = Rewrite(
     "device-loop",
     device_loop,
+    summary="let a kernel launch the loop's kernels from the GPU",
     needs=("device-launch",),
     example="solver.device_loop",
     effort=5,

@@ -54,7 +54,7 @@ def fewer_syncs(workload: Workload, profile: Profile, every: int = _USUAL) -> Ou
     steps = loops.changed(workload.steps)
     loops.finish(bool(changed))
     if not changed:
-        raise NotPossible("no loop holds a sync or a readback that can go")
+        raise NotPossible("no loop holds a sync or a readback that can be removed")
     return draft.outcome(_change(holds_test(changed), every), steps)
 
 
@@ -91,6 +91,7 @@ def _combined(search: Search) -> Iterator[Recipe]:
 FEWER_SYNCS = Rewrite(
     "fewer-syncs",
     fewer_syncs,
+    summary="synchronize or test only in every Nth iteration",
     options={"every": whole_number(0, counts_iterations=True)},
     example="loops.fewer_syncs",
     effort=1,

@@ -16,4 +16,11 @@ def flatten(workload: Workload, profile: Profile) -> Outcome:
     return found.outcome(change, {name: sharing.flattened(one) for name, one in found.kernels.items()})
 
 
-FLATTEN = Rewrite("flatten", flatten, example="row_forms.flatten", effort=4, shortens_kernels=True)
+FLATTEN = Rewrite(
+    "flatten",
+    flatten,
+    summary="give each item of the uneven loop a thread of its own",
+    example="row_forms.flatten",
+    effort=4,
+    shortens_kernels=True,
+)

@@ -37,7 +37,7 @@ def fuse(workload: Workload, profile: Profile) -> Outcome:
     if not fusing.names:
         if fusing.obstacles:
             raise NotPossible(joined(fusing.obstacles, most=2))
-        raise NotPossible("no two neighbouring kernels whose source is at hand have the same grid and block")
+        raise NotPossible("no two neighbouring kernels of your own have the same grid and block")
     draft = fusing.draft
     if fusing.obstacles:
         apart = joined(map(named, fusing.obstacles.values()), most=2)
@@ -45,7 +45,7 @@ def fuse(workload: Workload, profile: Profile) -> Outcome:
     if any(
         workload.kernels[name].traffic_bytes for one in fusing.names for name in draft.kernels[one].stages
     ):
-        draft.assume("what one writes and the next reads stays in registers")
+        draft.assume("data that one kernel writes and the next reads stays in registers")
     into = " into one kernel" if len(set(fusing.names)) == 1 else ", each into one kernel"
     return draft.outcome(f"merge {joined(shorten(name, 60) for name in fusing.names)}{into}", steps)
 
@@ -167,4 +167,11 @@ class _Fusing:
             draft.check(text, False, silent=any(one.kernel == other.kernel for one, other in sharing))
 
 
-FUSE = Rewrite("fuse", fuse, example="pipeline.fused", effort=3, effort_in_framework=1)
+FUSE = Rewrite(
+    "fuse",
+    fuse,
+    summary="merge consecutive kernels into one",
+    example="pipeline.fused",
+    effort=3,
+    effort_in_framework=1,
+)

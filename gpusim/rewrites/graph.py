@@ -308,6 +308,7 @@ def _combined(search: Search) -> Iterator[Recipe]:
 GRAPH = Rewrite(
     "graph",
     graph,
+    summary="replay the launches as a CUDA graph",
     options={"unroll": whole_number(1, counts_iterations=True), "overhead": TIME},
     needs=("graphs",),
     example="loops.graph",

@@ -77,6 +77,7 @@ def _combined(search: Search) -> Iterator[Recipe]:
 GRAPH_WHILE = Rewrite(
     "graph-while",
     graph_while,
+    summary="run the loop on the GPU, in a CUDA graph's WHILE node",
     needs=("graph-while",),
     example="loops.graph_while",
     effort=3,

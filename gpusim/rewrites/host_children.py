@@ -145,5 +145,10 @@ def _childless(workload: Workload, name: str, profile: Profile) -> Kernel:
 
 
 HOST_CHILDREN = Rewrite(
-    "host-children", host_children, example="recursion.host_children", effort=4, shortens_kernels=True
+    "host-children",
+    host_children,
+    summary="launch child grids from the host instead",
+    example="recursion.host_children",
+    effort=4,
+    shortens_kernels=True,
 )

@@ -122,6 +122,7 @@ def _combined(search: Search) -> Iterator[Recipe]:
 LAUNCHER = Rewrite(
     "launcher",
     launcher,
+    summary="make the calls from compiled code, or from another library",
     options={"to": one_of(*LAUNCHERS)},
     example="loops.native_launcher",
     alone=lambda search: [("launcher:to=cuda",)],

@@ -30,7 +30,7 @@ def _move_function(workload: Workload, profile: Profile, before: str, after: str
             changed[name] = kernel.changed(code_size=new_bytes, **{before: None, after: function})
             sizes.append(f"{show_size(code_bytes)} to {show_size(new_bytes)}")
     if not changed:
-        raise NotPossible(f"no kernel whose source is at hand names a function as {before}")
+        raise NotPossible(f"no kernel of your own is described as having a function that is {before}")
     verb = "keep the function out of line (noinline)" if after == "called" else "inline the function"
     text = f"{verb} in {listed(list(changed))}: the code goes from {sizes[0]}"
     draft = Draft(workload)
@@ -41,5 +41,13 @@ def _move_function(workload: Workload, profile: Profile, before: str, after: str
     return draft.outcome(text)
 
 
-OUTLINE = Rewrite("outline", outline, example="inlined_function.outline", effort=1)
-INLINE = Rewrite("inline", inline, example="inlined_function.inline", effort=1)
+OUTLINE = Rewrite(
+    "outline",
+    outline,
+    summary="call a device function instead of inlining it",
+    example="inlined_function.outline",
+    effort=1,
+)
+INLINE = Rewrite(
+    "inline", inline, summary="inline a device function", example="inlined_function.inline", effort=1
+)

@@ -28,13 +28,11 @@ from gpusim.workload import (
 _MOST_STAGES = 2000
 
 
-def _numba_registers(hungriest: Kernel, profile: Profile) -> int:
+def _numba_registers(largest: Kernel, profile: Profile) -> int:
     """Numba's grid.sync() is a real call, across which every stage's arguments must stay in registers."""
-    registers = (hungriest.registers or profile["typical_registers"]) + profile["numba_barrier_registers"]
+    registers = (largest.registers or profile["typical_registers"]) + profile["numba_barrier_registers"]
     # The compiler spills before it makes a block too large to launch.
-    most = min(
-        profile["max_registers_per_thread"], profile["registers_per_sm"] // hungriest.threads_per_block
-    )
+    most = min(profile["max_registers_per_thread"], profile["registers_per_sm"] // largest.threads_per_block)
     return int(min(registers, most))
 
 
@@ -68,10 +66,13 @@ def persistent(workload: Workload, profile: Profile) -> Outcome:
             program.whole(name).blocks * program.whole(name).threads_per_block for name in set(stages)
         )
         wanted = ceil_div(threads, whole.threads_per_block)
-        with located("with the largest block and the resources of the hungriest, it does not fit"):
+        with located("it does not fit with the largest block, registers and shared memory of its stages"):
             grid = min(wanted, place(whole, profile).slots)
         if grid < wanted:
-            move.draft.assume(f"{grid:,} blocks, all that fit at once, stride over the work of {wanted:,}")
+            move.draft.assume(
+                f"only {grid:,} blocks of {whole.threads_per_block:,} threads can be resident, "
+                f"so they do the work of {wanted:,} in a grid-stride loop"
+            )
             if sums := [name for name in dict.fromkeys(stages) if is_reduction(program.whole(name))]:
                 move.draft.assume(
                     f"in {listed(sums)}, each thread combines its own items before its block does"
@@ -86,7 +87,7 @@ def persistent(workload: Workload, profile: Profile) -> Outcome:
         move.draft.assume("the barrier is Numba's grid.sync(), which is slower than CUDA C's")
     return move.each_loop(
         change,
-        "merge the loop into one cooperative kernel, with a grid barrier for every thread between its parts",
+        "merge the loop into one cooperative kernel, in which all threads meet at a grid barrier after each stage",
     )
 
 
@@ -99,6 +100,7 @@ def _combined(search: Search) -> Iterator[Recipe]:
 PERSISTENT = Rewrite(
     "persistent",
     persistent,
+    summary="merge the loop into one cooperative kernel",
     needs=("cooperative-launch",),
     example="solver.persistent",
     combined=_combined,

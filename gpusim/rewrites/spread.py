@@ -35,6 +35,7 @@ def _alone(search: Search) -> Iterator[Recipe]:
 SPREAD = Rewrite(
     "spread",
     spread,
+    summary="give each thread's loop to a warp or a block",
     options={"over": one_of("warp", "block")},
     example="row_forms.spread",
     alone=_alone,

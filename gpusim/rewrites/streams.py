@@ -170,6 +170,7 @@ def _combined(search: Search) -> Iterator[Recipe]:
 STREAMS = Rewrite(
     "streams",
     streams,
+    summary="run independent iterations in several streams",
     options={"count": whole_number(1, 1024, counts_iterations=True)},
     example="pipeline.streams",
     alone=_alone,

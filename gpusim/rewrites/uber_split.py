@@ -61,7 +61,7 @@ def uber(workload: Workload, profile: Profile) -> Outcome:
     wholes = {name: workload.whole(name) for name in workload.launched()}
     names = [name for name, kernel in wholes.items() if is_simple(kernel) and kernel.joined == "sequence"]
     if len(names) < 2:
-        raise NotPossible("there are not two kernels whose source is at hand")
+        raise NotPossible("there are fewer than two kernels of your own")
     general, merged = new_name("general", workload.kernels), set(names)
 
     def change(step: Step) -> Steps:
@@ -74,14 +74,14 @@ def uber(workload: Workload, profile: Profile) -> Outcome:
     draft.kernels[general] = _with_scalars(_general(workload, names), 1, workload, profile)
     draft.concerns(workload.kernels[name] for name in names)
     draft.check("each launch keeps its grid, its block and its place in the order", True)
-    draft.assume("it needs the registers and shared memory of the hungriest, and no more")
+    draft.assume("it needs only as many registers and as much shared memory as its largest stage")
     outcome = draft.outcome(
         f"put {listed(names)} behind a switch in one kernel", map_steps(workload.steps, change)
     )
-    hungriest = outcome.workload.whole(general)
+    largest = outcome.workload.whole(general)
     for name in names:
-        with located(f"with the resources of the hungriest, {shorten(name, 30)} no longer fits"):
-            kernel_occupancy(replace(hungriest, block=wholes[name].block), profile)
+        with located(f"with the resources of the largest stage, {shorten(name, 30)} no longer fits"):
+            kernel_occupancy(replace(largest, block=wholes[name].block), profile)
     return outcome
 
 
@@ -92,7 +92,7 @@ def split(workload: Workload, profile: Profile) -> Outcome:
         name for name in workload.launched() if kernels[name].stages and is_simple(workload.whole(name))
     ]
     if not staged:
-        raise NotPossible("no kernel whose source is at hand lists its stages")
+        raise NotPossible("no kernel of your own is described as having stages (the key `stages`)")
     parts: dict[tuple[str, str], str] = {}
 
     def part(name: str, stage: str) -> str:
@@ -128,10 +128,24 @@ def split(workload: Workload, profile: Profile) -> Outcome:
     steps = map_steps(workload.steps, change)
     draft.concerns(kernels[name] for name in staged)
     are_apart = all(kernels[name].joined == "switch" for name in staged)
-    draft.check(f"the stages of {listed(staged)} hand nothing on in registers or shared memory", are_apart)
+    draft.check(
+        f"the stages of {listed(staged)} pass nothing to each other in registers or shared memory", are_apart
+    )
     draft.assume("each stage's registers are as given")
     return draft.outcome(f"launch each stage of {listed(staged)} as a kernel of its own", steps)
 
 
-UBER = Rewrite("uber", uber, example="separate_stages.uber", effort=4)
-SPLIT = Rewrite("split", split, example="separate_stages.split", effort=3)
+UBER = Rewrite(
+    "uber",
+    uber,
+    summary="put all kernels behind a switch in one general kernel",
+    example="separate_stages.uber",
+    effort=4,
+)
+SPLIT = Rewrite(
+    "split",
+    split,
+    summary="launch each stage of a kernel by itself",
+    example="separate_stages.split",
+    effort=3,
+)

@@ -30,6 +30,7 @@ def _alone(search: Search) -> Iterator[Recipe]:
 WORK_LIST = Rewrite(
     "work-list",
     work_list,
+    summary="put long loops on a list, for a second kernel",
     options={"threshold": whole_number(0)},
     example="row_forms.work_list",
     alone=_alone,

@@ -13,6 +13,12 @@ from gpusim.units import show_size
 from gpusim.views.terminal import labelled, line, paragraphs, table, warnings
 
 Facts = Mapping[str, Any]
+# What is said before those parts of a machine's description that are bare numbers.
+_MACHINE_LABELS = {
+    "compute_capability": "compute capability ",
+    "python": "Python ",
+    "numba_cuda": "numba-cuda ",
+}
 
 
 def cards(found: Sequence[Facts], messages: Sequence[str]) -> Group:
@@ -36,9 +42,9 @@ def profile(found: Facts) -> Group:
         ("Card", found["card"]),
         ("Calibrated", "yes" if found["calibrated"] else "no: treat its answers as a rough guide"),
         ("Features", ", ".join(found["features"]) or "none"),
-        *(("Measured on", ", ".join(machine.values())) for machine in found["machines"]),
+        *(("Measured on", text) for text in machines(found["machines"])),
         ("Parameters", ", ".join(f"{count} {origin}" for origin, count in origins)),
-        ("Spread", "one standard deviation of the value's logarithm, from which intervals are drawn"),
+        ("Spread", "how uncertain a value is (the standard deviation of its logarithm)"),
     ]
     notes = labelled((f"[{number}]", source) for number, source in enumerate(sources, 1))
     return paragraphs(
@@ -49,6 +55,14 @@ def profile(found: Facts) -> Group:
         ),
         Group(line("Sources", "bold"), notes) if sources else None,
     )
+
+
+def machines(found: Sequence[Mapping[str, str]]) -> list[str]:
+    """A line for each kind of machine, with how many there were if more than one."""
+    kinds = Counter(
+        ", ".join(_MACHINE_LABELS.get(key, "") + text for key, text in one.items()) for one in found
+    )
+    return [text + f" ({count} machines)" * (count > 1) for text, count in kinds.items()]
 
 
 def _parameters(group: str, parameters: Sequence[Facts], sources: Sequence[str]) -> Table:

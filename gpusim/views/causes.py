@@ -109,15 +109,15 @@ def floor(found: Ranking) -> str:
 
 
 def uneven_loops(found: Ranking, most: int = 3) -> list[str]:
-    """A few sentences for each loop whose threads make very different numbers of trips."""
+    """A few sentences for each loop whose threads run very different numbers of iterations."""
     texts = []
     for loop in found.uneven_loops[:most]:
         text = (
             f"The loop{f' at {shorten(loop.at, 40)}' if loop.at else ''} in {shorten(loop.kernel, 30)} is uneven: "
-            f"the longest thread makes {loop.longest:,} trips and a typical one {loop.typical:,}"
+            f"the longest thread runs {loop.longest:,} iterations and a typical one {loop.typical:,}"
         )
         if loop.idle is not None:
-            text += f", and {'over 99%' if loop.idle > 0.99 else f'{loop.idle:.0%}'} of the card stands idle"
+            text += f", and {'over 99%' if loop.idle > 0.99 else f'{loop.idle:.0%}'} of the card is idle"
         if loop.kind == "dependent":
             because = f" ({shorten(loop.reason, 100)})" if loop.reason else ""
             text += f". Its items depend on each other{because}, so no other threads can take them over"

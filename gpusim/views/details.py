@@ -64,7 +64,7 @@ def comparison(found: Ranking, trace: "TraceSummary | None") -> Group:
         *map(line, causes.uneven_loops(found)),
         line(floor),
         _Squeezable(_ranked(possible)) if possible else None,
-        line("What each asks of you", "bold") if possible else None,
+        line("What each row requires", "bold") if possible else None,
         *(_asks(number, row, found) for number, row in enumerate(possible, 1)),
         Group(line("Not possible", "bold"), labelled(refused)) if refused else None,
         warnings(decision.warnings),

@@ -26,6 +26,8 @@ from gpusim.views.terminal import labelled, line, paragraphs, show_interval, sho
 _LINES, _COLUMNS = 45, 80
 _LEAST_SHARE = 0.01
 _LONG_WORD = 34
+# How to see the rest of the answer.
+IN_A_TERMINAL, IN_PYTHON = "--all or --report FILE.html", 'in_full() or save_report("FILE.html")'
 FIGURES = (">time", ">speedup", ">90% interval", "safety")
 
 
@@ -52,15 +54,15 @@ _CUTS = (
 )
 
 
-def comparison(found: Ranking) -> Group:
+def comparison(found: Ranking, how: str = IN_A_TERMINAL) -> Group:
     decision, rows, rooms = decide(found), shortlist.differing(found), list(_rooms())
 
     def fits(room: _Room) -> bool:
         console = FittingConsole(file=io.StringIO(), width=_COLUMNS)
-        return len(console.render_lines(_screen(found, decision, rows, room))) <= _LINES
+        return len(console.render_lines(_screen(found, decision, rows, room, how))) <= _LINES
 
     first = 0 if fits(rooms[0]) else bisect_left(rooms, True, 1, len(rooms) - 1, key=fits)
-    return _screen(found, decision, rows, rooms[first])
+    return _screen(found, decision, rows, rooms[first], how)
 
 
 def _rooms() -> Iterator[_Room]:
@@ -70,7 +72,7 @@ def _rooms() -> Iterator[_Room]:
         yield (room := replace(room, **{what: int(most)}))
 
 
-def _screen(found: Ranking, decision: Decision, rows: Sequence[Row], room: _Room) -> Group:
+def _screen(found: Ranking, decision: Decision, rows: Sequence[Row], room: _Room, how: str) -> Group:
     rows = [row for row in found.rewrites if any(row is one for one in rows[: room.rows])]
     warnings = [_abridged(text, room) for text in decision.warnings[: room.warnings]]
     brief = decision._replace(
@@ -83,7 +85,7 @@ def _screen(found: Ranking, decision: Decision, rows: Sequence[Row], room: _Room
         _rows(found, rows, room),
         Group(
             *(line(f"Warning: {text}", "yellow") for text in warnings),
-            line(_rest(found, decision, room), "dim"),
+            line(f"{how} shows {_rest(found, decision, room)}.", "dim"),
         ),
     )
 
@@ -184,7 +186,7 @@ def _meanings(rows: Sequence[Row], chosen: Row | None) -> list[str]:
 
 
 def _rest(found: Ranking, decision: Decision, room: _Room) -> str:
-    """Says how to see the rest, and owns up to whatever was left out that bears on the decision."""
+    """Names what the screen leaves out, including any points and warnings that bear on the decision."""
     hidden = {
         "more point": len(decision.steps[room.steps :]) + len(decision.doubts[room.doubts :]),
         "more warning": len(decision.warnings[room.warnings :]),
@@ -192,4 +194,4 @@ def _rest(found: Ranking, decision: Decision, room: _Room) -> str:
     more = [wording.counted(count, noun) for noun, count in hidden.items() if count]
     rows = "every row" if possible_rows(found) else "why no rewrite applies"
     sketch = ["a sketch of the code"] if decision.code else []
-    return f"--all or --report FILE.html shows {joined([*more, rows, *sketch], most=4)}."
+    return joined([*more, rows, *sketch], most=4)

@@ -101,7 +101,7 @@ def _workload(summary: TraceSummary) -> Iterator[tuple[str, list[str]]]:
         "first use, profiler pauses and waits for earlier work": summary.first_use_us,
         "profiler overhead": summary.profiler_overhead_us,
     }
-    yield "Set apart", [f"{what}: {show_time(time_us)}" for what, time_us in apart.items() if time_us]
+    yield "Not counted", [f"{what}: {show_time(time_us)}" for what, time_us in apart.items() if time_us]
     left_out = [
         f"{one.what}: {one.count:,}" + (f" ({show_time(one.time_us)})" if one.time_us else "")
         for one in summary.left_out

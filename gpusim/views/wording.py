@@ -12,15 +12,8 @@ from gpusim.rewrites.common.words import joined
 from gpusim.units import show_time
 from gpusim.views.terminal import show_speedup
 
-# What to do, for the rewrites whose own description is too long for a sentence that names several.
-_ACTIONS = {
-    "graph": "replay the launches as a CUDA graph",
-    "graph-while": "run the loop on the GPU, in a CUDA graph's WHILE node",
-    "persistent": "merge the loop into one cooperative kernel",
-    "dependent-launch": "overlap the launches by programmatic dependent launch",
-    "flatten": "give each item of the uneven loop a thread of its own",
-    "device-loop": "let a kernel launch the loop's kernels from the GPU",
-}
+# These rewrites' own descriptions are too long for a sentence that names several, so it has their summaries.
+_SUMMARISED = ("graph", "graph-while", "persistent", "dependent-launch", "flatten", "device-loop")
 _SILENT = "; if not, the results are wrong and no error tells you"
 _ASIDE = re.compile(r" \([^()]*\)$")
 _MOST_PLACES = 3
@@ -62,7 +55,9 @@ def action(text: str, change: str) -> str:
     rewrite, options = rewrites.parse(text)
     if rewrite.name == "launcher" and "compiled code" in change:
         return "run the loop from compiled code, such as C++ or an @njit function"
-    words = _ACTIONS.get(rewrite.name) or shorten(_ASIDE.sub("", change.partition("; ")[0]), 160)
+    words = shorten(_ASIDE.sub("", change.partition("; ")[0]), 160)
+    if rewrite.name in _SUMMARISED:
+        words = rewrite.summary
     if rewrite.name == "fuse" and words.count("+") > _MOST_JOINS:
         return "merge neighbouring kernels"
     if rewrite.name == "work-list":

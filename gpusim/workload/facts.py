@@ -38,7 +38,7 @@ class Change(Data, frozen=True):
     - "counter": a number, or a view's place in its buffer, that goes up or down in equal steps;
     - "computed": one that the host works out in some other way, with no result from the card;
     - "readback": one that the host works out from a value that it read back;
-    - "swap": buffers that take turns, in a cycle of `period` iterations;
+    - "swap": buffers that are swapped or rotated, in a cycle of `period` iterations;
     - "new": a buffer that was allocated in this iteration;
     - "touched": an array in the host's memory that the host reads or writes between launches;
     - "grid" or "shape": the size of the launch, or of an array.

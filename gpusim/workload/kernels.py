@@ -36,7 +36,7 @@ class Function(Data, frozen=True):
 
 
 class Child(Data, frozen=True):
-    """Launches from the device: `count` for each parent grid, to at most `depth` generations of this entry."""
+    """A launch from the device. Each parent grid makes `count` of them, and they nest at most `depth` deep."""
 
     launch: str
     count: float = 1
@@ -157,7 +157,7 @@ class Kernel(Data, frozen=True, kw_only=True, dict=True):
         return parse_bytes(self.bytes_read) + parse_bytes(self.bytes_written)
 
     def changed(self, **fields: Any) -> "Kernel":
-        """This kernel with other fields, remembering the form whose `duration` was measured."""
+        """Returns a copy with these fields changed. Its `timed_as` keeps the kernel as it was measured."""
         if self.duration is not None and self.timed_as is None and "duration" not in fields:
             fields["timed_as"] = replace(self, duration=None, arguments=Arguments(), launch_cost=None)
         return replace(self, **fields)

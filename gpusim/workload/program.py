@@ -59,7 +59,7 @@ class Workload(Data, frozen=True, kw_only=True, dict=True):
         return self.completed(self.kernels[name])
 
     def launched_as(self, name: str, stage: str | None = None) -> Kernel:
-        """What a launch runs. Behind a switch that is one stage, with the resources of the hungriest."""
+        """What a launch runs. Behind a switch that is one stage, with the resources of the largest."""
         if stage is None:
             return self.whole(name)
         if (name, stage) not in self._narrowed:

@@ -39,7 +39,7 @@ class Launch(Data, frozen=True):
 
 
 class Copy(Data, frozen=True):
-    """An asynchronous copy, "h2d", "d2h" or "d2d". One from or to pageable memory holds the host up.
+    """An asynchronous copy, "h2d", "d2h" or "d2d". A copy from or to pageable memory blocks the host.
 
     It is `constant` if it sends the same data every time, as `error[0] = 0` does. One to the host is `kept` if
     the host only keeps the data, and tests nothing. `call_cost` is the host's time in the call, in place of the
@@ -58,6 +58,8 @@ class Copy(Data, frozen=True):
 
 
 class Memset(Data, frozen=True):
+    """An asynchronous fill of `bytes` of device memory."""
+
     bytes: int | str = field(name="memset")
     stream: str = MAIN_STREAM
     at: str = ""
@@ -93,6 +95,8 @@ class Sync(Data, frozen=True):
 
 
 class Record(Data, frozen=True):
+    """Records an event in a stream, for a `Wait` or a `Sync` to wait for."""
+
     event: str = field(name="record")
     stream: str = MAIN_STREAM
 
@@ -138,7 +142,7 @@ class Repeat(Data, frozen=True):
 class Graph(Data, frozen=True):
     """One launch, into `stream`, of a graph captured from `steps`.
 
-    Where buffers take turns, it stands for `orders` graphs, one for each order of the buffers.
+    Where buffers are swapped, it stands for `orders` graphs, one for each order of the buffers.
     """
 
     steps: Sequence["Step"] = field(name="graph")

@@ -110,7 +110,7 @@ def test_another_cards_times_and_an_unanchored_trace_get_warnings():
         "The times come from A100, but the profile is toy"
         in predict(replace(LOOP, measured_on="A100")).warnings[0]
     )
-    assert "give --measured" in predict(replace(LOOP, profiled=True)).warnings[0]
+    assert "give that as --measured" in predict(replace(LOOP, profiled=True)).warnings[0]
     assert not predict(replace(LOOP, profiled=True), measured="5 ms").warnings
 
 

@@ -99,7 +99,7 @@ def test_unexplained_time_gets_both_readings_and_no_recommendation_turns_on_it()
     assert (row.time_us, row.other_reading.time_us) == approx((370_000, 10_000), rel=2e-3)
     assert row.speedup_interval[1] == row.other_reading.speedup == approx(40, rel=2e-3)
     assert found.recommended is None
-    assert "1.08 times as fast; if it lies in each launch, 39.9 times" in found.doubts[0]
+    assert "1.08 times as fast; if it is spent in each launch call, 39.9 times" in found.doubts[0]
 
 
 def test_a_redesign_does_not_inherit_unexplained_time():
@@ -182,4 +182,7 @@ def test_the_floor_holds_neither_recorded_calls_nor_allocations_but_the_programs
 def test_nothing_is_recommended_while_most_of_the_time_is_unexplained():
     found = compare(program(Repeat(100, [A] * 10)), only=["graph"], measured="100 ms")
     assert rows(found)["graph"].speedup > 1.4
-    assert (found.recommended, found.why) == (None, "Whether any rewrite pays turns on the unexplained time.")
+    assert (found.recommended, found.why) == (
+        None,
+        "Whether any rewrite pays depends on the unexplained time.",
+    )

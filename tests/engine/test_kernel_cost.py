@@ -65,14 +65,14 @@ def test_stages_in_sequence_pay_the_fixed_part_once():
     assert time_us(workload, empty_kernel=1) == 1 + 10 + 20
 
 
-def test_every_stage_runs_with_the_resources_of_the_hungriest():
+def test_every_stage_runs_with_the_resources_of_the_largest():
     # Apart, a takes one wave of 8 and b two of 4. Together both take two.
     kernels = {"a": kernel(10, 8), "b": kernel(20, 8, registers=64)}
     assert time_us(program(A, Launch("b"), **kernels)) == 10 + 2 * 20
     assert time_us(program(Launch("both"), both=Kernel(stages=["a", "b"]), **kernels)) == 2 * (10 + 20)
 
 
-def test_behind_a_switch_only_the_named_stage_runs_but_with_the_hungriests_resources():
+def test_behind_a_switch_only_the_named_stage_runs_but_with_the_largests_resources():
     kernels = {"a": kernel(10, 8), "b": kernel(20, 8, shared_memory="96 KiB")}
     general = Kernel(stages=["a", "b"], joined="switch")
     assert time_us(program(Launch("general", stage="a"), general=general, **kernels)) == 2 * 10

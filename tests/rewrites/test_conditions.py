@@ -91,7 +91,11 @@ NO_LEGAL_FORM = [
         "alpha of a at app.py:7 is worked out from a value that was read back",
     ),
     (["fewer-syncs", "graph:unroll=4"], loop(A, readback("test")), "a further iteration may do harm"),
-    (["fewer-syncs:every=0"], loop(A, readback("convergence", "8 KiB")), "the loop's test, which cannot go"),
+    (
+        ["fewer-syncs:every=0"],
+        loop(A, readback("convergence", "8 KiB")),
+        "the loop's test, which cannot be removed",
+    ),
     (
         ["fewer-syncs"],
         loop(A, SYNC, launch("b", needs=[Need("a", "grid", "u")], stream="x"), Sync("x")),
@@ -102,7 +106,7 @@ NO_LEGAL_FORM = [
     (["graph-while"], loop(Copy("h2d", 64, True, at="app.py:6"), A), "app.py:6 carries other data in each"),
     (["fuse"], loop(A, STENCIL), "b at app.py:7 needs other blocks' u from a"),
     (["streams"], loop(CARRIED), "needs its own thread's u from a in the iteration before"),
-    (["streams"], loop(launch("a", SWAP)), "u of a at app.py:7 takes turns"),
+    (["streams"], loop(launch("a", SWAP)), "u of a at app.py:7 is swapped"),
     (
         ["device-arrays"],
         loop(launch("a", Change("touched", "x")), **HOST_ARRAYS),
@@ -137,7 +141,7 @@ LEGAL_FORMS = [
     ("graph:unroll=10", loop(launch("a", SWAP)), "keep a multiple of 2 iterations in a graph"),
     ("graph:unroll=10", loop(launch("a", Change("swap", "u", 3))), "capture 3 graphs"),
     ("graph", loop(Copy("h2d", 4, constant=True), A), "replace the copy by a tiny kernel"),
-    ("graph", loop(Copy("h2d", 4096, constant=True), A), "by one from a spare on the card"),
+    ("graph", loop(Copy("h2d", 4096, constant=True), A), "by a copy from a second buffer on the card"),
     ("graph-while", loop(launch("a", COUNTER)), "work out k from a counter on the card"),
     ("graph-while", loop(launch("a", SWAP), CONVERGED), "put 2 iterations in the body"),
     ("graph-while", loop(launch("a", SWAP), readback("test")), "choose its buffers by a counter on the card"),
@@ -339,7 +343,7 @@ def test_an_unrolled_graph_says_how_many_iterations_it_holds_and_what_becomes_of
 
 def test_a_sync_within_a_readbacks_own_call_stays_and_goes_with_it():
     within = Sync("main", at="app.py:9")
-    with pytest.raises(NotPossible, match="no loop holds a sync or a readback that can go"):
+    with pytest.raises(NotPossible, match="no loop holds a sync or a readback that can be removed"):
         rewritten(loop(A, readback("output", "1 MiB"), within), "fewer-syncs:every=0")
     (found, _) = rewritten(loop(A, readback("output"), within), "fewer-syncs:every=0").workload.steps
     assert within not in found.steps

@@ -138,11 +138,14 @@ def test_persistent_is_one_kernel_with_the_largest_grid_and_barriers():
     assert found.kernels["persistent"] == Kernel(grid=6, stages=["a", "b"], joined="barrier", passes=100)
 
 
-def test_persistent_is_cut_to_what_fits_with_the_hungriest_stages_registers_and_so_can_lose():
+def test_persistent_is_cut_to_what_fits_with_the_largest_stages_registers_and_so_can_lose():
     # b's registers leave room for 4 blocks, so a's 8 take two rounds instead of one wave.
     workload = program(Repeat(100, [A, B]), a=kernel(10, grid=8), b=kernel(20, registers=64))
     found = rewritten(workload, "persistent")
-    assert "4 blocks, all that fit at once, stride over the work of 8" in found.assumptions
+    assert (
+        "only 4 blocks of 1,024 threads can be resident, so they do the work of 8 in a grid-stride loop"
+        in found.assumptions
+    )
     assert (time_us(workload), time_us(found.workload)) == (100 * (10 + 20), 100 * (2 * 10 + 20))
 
 

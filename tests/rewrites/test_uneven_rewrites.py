@@ -54,7 +54,7 @@ def test_what_could_not_be_checked_is_a_condition():
 
 
 def test_a_loop_is_shared_out_only_once():
-    with pytest.raises(NotPossible, match="shared out already"):
+    with pytest.raises(NotPossible, match="already shared"):
         rewritten("spread + flatten", rows=rows())
 
 

@@ -140,6 +140,29 @@ def test_leaving_it_is_an_answer_that_points_to_the_users_own_line():
     assert "No clear gain" in words(found) and "safety" not in words(found)
 
 
+def test_a_gain_that_is_only_uncertain_is_no_reason_to_leave_the_program():
+    unsure = CARD.with_values(host_error=1.5)
+    others = [name for name in REWRITES if name != "graph"]
+    found = gpusim.compare(program(Repeat(100, [Launch("a")] * 4)), profile=unsure, without=others)
+    assert (found.recommended, found.rewrites[0].verdict) == (None, "uncertain")
+    assert words(found).startswith("No rewrite is sure to pay: ") and "graph may be" in words(found)
+
+
+def test_the_last_line_names_flags_in_a_terminal_and_methods_in_python():
+    found = compare(STENCIL)
+    assert lines(found)[-1].startswith("--all or --report FILE.html shows")
+    for text in (str(found), found._repr_html_()):
+        assert "in_full() or save_report(" in text and "--all" not in text
+
+
+def test_the_help_says_what_each_rewrite_does():
+    text = CliRunner().invoke(build_app(), ["compare", "--help"]).output
+    for name, rewrite in REWRITES.items():
+        assert rewrite.summary and [name, rewrite.summary] in (
+            one.split(None, 1) for one in text.splitlines()
+        )
+
+
 def test_a_large_set_up_is_part_of_the_decision():
     workload = replace(program(Repeat(10, [Launch("a")] * 20), a=kernel(1)), launcher="numba")
     found = gpusim.compare(workload, without=[name for name in REWRITES if name != "graph"])
@@ -169,7 +192,7 @@ def test_a_redesign_can_win():
 def test_unexplained_time_comes_with_both_readings():
     text = words(compare(program(Repeat(100, [Launch("a")] * 10)), only=["graph"], measured="400 ms"))
     assert text.startswith("Leave it as it is for now: 92% of the 400 ms is unexplained.")
-    assert text.index("if it lies in each launch, 40 times") < text.index("Where the time goes")
+    assert text.index("if it is spent in each launch call, 40 times") < text.index("Where the time goes")
 
 
 def test_a_replay_that_disagrees_with_its_trace_comes_first_even_from_a_saved_workload():

@@ -1,4 +1,4 @@
-"""The sketch of a row's code: in the program's own names, and in the form that was priced."""
+"""The sketch of a row's code: in the program's own names, and in the form whose time was predicted."""
 
 import ast
 import html

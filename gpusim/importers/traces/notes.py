@@ -80,11 +80,11 @@ def notes(
     if any(loop.varies for loop in summary.loops):
         yield (
             "A loop's count varies from one time to the next, and the workload has its mean. Iterations that do "
-            "the same work stand together there, in another order than they ran."
+            "the same work are grouped there, so their order differs from the trace's."
         )
     if is_cold:
         yield (
-            "No kernel runs twice in the trace, so compiling and loading may pass for the cost of launching. "
+            "No kernel runs twice in the trace, so compiling and loading may be mistaken for the cost of launching. "
             "Run the program's work once before recording, or record several rounds of it."
         )
     if varied := dict.fromkeys(

@@ -21,7 +21,7 @@ _VERBS = {
         "is worked out from a value that was read back",
         "are worked out from values that were read back",
     ),
-    "swap": ("takes turns with another buffer", "take turns"),
+    "swap": ("is swapped with another buffer", "take turns"),
     "new": ("is allocated in each iteration", "are allocated in each iteration"),
     "touched": ("is used by the host between launches", "are used by the host between launches"),
     "grid": ("changes between iterations", "change between iterations"),

@@ -30,7 +30,7 @@ def with_constants_on_card(draft: Draft, steps: Steps) -> list[Step]:
         if size_bytes <= _LARGEST_SET_BYTES:
             draft.mend(text, because, f"replace {named(step)} by a tiny kernel")
             return [draft.moving("set", 0, size_bytes, step.stream)]
-        draft.mend(text, because, f"replace {named(step)} by one from a spare on the card")
+        draft.mend(text, because, f"replace {named(step)} by a copy from a second buffer on the card")
         return [Copy("d2d", size_bytes, stream=step.stream, at=step.at)]
 
     return map_steps(steps, on_card)

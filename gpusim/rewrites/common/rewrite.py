@@ -30,6 +30,7 @@ class Rewrite:
     """All that gpusim knows of a rewrite. One made at the top level of a file in gpusim/rewrites is found.
 
     apply: takes a workload, a profile and the options, and returns an `Outcome` or raises `NotPossible`.
+    summary: what it does to any program, in a few words, for the command's help.
     needs: the features that the card must have.
     example: the function in calibration.programs that carries it out, as "file.function".
     effort: the work it asks for, from 1 (a line or two) to 5 (new kernels). Of rows that gain alike, the one with
@@ -53,3 +54,4 @@ class Rewrite:
     prepares: bool = False
     shortens_kernels: bool = False
     keeps_kernels: bool = False
+    summary: str = ""

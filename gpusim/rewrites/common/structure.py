@@ -126,7 +126,7 @@ def is_simple(kernel: Kernel) -> bool:
 
 
 def joined_kernel(workload: Workload, names: Sequence[str], joined: str = "sequence") -> Kernel:
-    """Neighbours mostly pass the same arrays, so the merged kernel takes as many as the hungriest did."""
+    """Neighbours mostly pass the same arrays, so the merged kernel takes as many as any one of them did."""
     parts = [workload.kernels[name] for name in dict.fromkeys(names)]
     arguments = Arguments(*map(max, zip(*(astuple(part.arguments) for part in parts), strict=True)))
     cost = max((part.launch_cost for part in parts if part.launch_cost), key=parse_us, default=None)

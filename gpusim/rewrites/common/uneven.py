@@ -57,7 +57,7 @@ class Sharing:
             raise NotPossible(_why_none(workload))
         self.kernels = {name: one for name, one in kernels.items() if one.items.counts.any()}
         if not self.kernels:
-            raise NotPossible("every thread has 0 items, so there is nothing to hand over")
+            raise NotPossible("every thread has 0 items, so there is nothing to share among threads")
         self.names = listed(self.kernels)
         for name, kernel in self.kernels.items():
             self._check(name, kernel)
@@ -82,7 +82,7 @@ class Sharing:
             )
         if loop.varies:
             draft.assume(
-                f"the trips of {words}, which change from launch to launch, are as uneven as in a typical one"
+                f"the iteration counts of {words}, which change from launch to launch, are as uneven as those observed"
             )
         if kernel.duration is None:
             draft.assume(f"items of {shorten(name, 30)} that run side by side do not slow each other")
@@ -154,7 +154,7 @@ def _why_none(workload: Workload) -> str:
             because = f": {shorten(kernel.loop.reason, 100)}" if kernel.loop.reason else ""
             return f"the items of {loop_in_words(name, kernel)} depend on each other{because}"
     if names := [name for name, kernel in kernels.items() if kernel.share]:
-        return f"the items of {listed(names)} are shared out already"
+        return f"the items of {listed(names)} are already shared among threads"
     if workload.observed:
         return "no kernel was seen to loop unevenly"
-    return "no kernel whose source is at hand lists its items"
+    return "no kernel of your own is described as looping unevenly (the key `items`)"

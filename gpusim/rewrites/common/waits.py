@@ -172,7 +172,7 @@ def iterations_between_waits(loop: Repeat) -> int:
 
 def _allow_no_test(draft: Draft, loop: Repeat) -> None:
     for step in waits_for(loop, "convergence", "test"):
-        raise NotPossible(f"{named(step)} is the loop's test, which cannot go")
+        raise NotPossible(f"{named(step)} is the loop's test, which cannot be removed")
     waits = joined(map(named, waits_for(loop, UNKNOWN_USE)))
     draft.check(f"the iteration count is known, and nothing needs {waits}", False, silent=True)
 

@@ -120,7 +120,7 @@ def asks(found: Ranking, evidence: Evidence | None) -> Html:
     ]
     return section(
         "asks",
-        "What each rewrite asks of the code",
+        "What each rewrite requires",
         *(
             _ask(found, row, number, row is chosen, evidence)
             for number, row in enumerate(possible_rows(found), 1)
@@ -138,7 +138,7 @@ def _ask(found: Ranking, row: Row, number: int, is_chosen: bool, evidence: Evide
         ("Change", None if row.rewrite else "This is a redesign, with a workload of its own."),
         *((heading, clauses(texts)) for heading, texts in wording.demands(row)),
         ("Warnings", bullets(one for one in row.prediction.warnings if one not in found.baseline.warnings)),
-        ("Proved so far", bullets(grounds.track_record(row, evidence))),
+        ("Validation", bullets(grounds.track_record(row, evidence))),
     ]
     return tag(
         "article",

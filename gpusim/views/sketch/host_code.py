@@ -157,7 +157,7 @@ class HostCode:
         if graph.orders == 1:
             return [say.replay.format(graph=graphs[0])]
         return say.noted(
-            say.replay.format(graph="next_graph"), f"{graph.orders} graphs take turns, as the buffers do"
+            say.replay.format(graph="next_graph"), f"{graph.orders} graphs alternate, as the buffers do"
         )
 
     def _while(self, loop: Repeat) -> list[str]:
