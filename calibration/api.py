@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import gpusim
 from calibration.gpu import require_gpu
+from gpusim.analysis.workers import check_executor
 from gpusim.api.answers import Settings
 from gpusim.api.catalog import with_settings
 from gpusim.api.inputs import Input, ProfileName, Rewrites, as_list
@@ -20,6 +21,8 @@ from gpusim.profiles import find_profile, user_folder, write_profile
 from gpusim.profiles.matching import short_name
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from calibration.results import Fit, MockupResult, Validation
 
 Progress = Callable[[float, str], None]
@@ -41,6 +44,7 @@ def calibrate(
     *,
     output: PathName | None = None,
     quick: bool = False,
+    executor: "Executor | None" = None,
     progress: Progress = _quiet,
 ) -> "Fit":
     """Measures this card and host, and keeps the samples and the fitted profile.
@@ -48,19 +52,20 @@ def calibrate(
     With `quick`, only calls, copies and the gaps between kernels are measured; the rest is a built-in profile's.
     """
     _check_destination(name, output)
+    check_executor(executor)
     require_gpu("calibrating")
     from calibration.fitting.measurements import SUFFIX
-    from calibration.measure import measure, measure_quickly
-    from calibration.runner.device import Device
+    from calibration.measure import measure
 
-    name = name or f"my-{short_name(Device().name)}{'-quick' * quick}"
+    name = name or f"my-{short_name(_card_name())}{'-quick' * quick}"
     samples = _new_file(name, SUFFIX)
     try:
-        (measure_quickly if quick else measure)(samples, _while_measuring(progress))
+        measure(samples, _while_measuring(progress), quick)
         return fit(
             samples,
             name=name,
             output=output,
+            executor=executor,
             progress=lambda share, label: progress(_MEASURING_SHARE + share * (1 - _MEASURING_SHARE), label),
         )
     except (KeyboardInterrupt, GpusimError) as error:
@@ -74,16 +79,24 @@ def calibrate(
 
 @checked
 def fit(
-    *sources: PathName, name: str | None = None, output: PathName | None = None, progress: Progress = _quiet
+    *sources: PathName,
+    name: str | None = None,
+    output: PathName | None = None,
+    executor: "Executor | None" = None,
+    progress: Progress = _quiet,
 ) -> "Fit":
-    """Fits a profile to the samples of one or more machines. With a name or an output path, it is kept."""
+    """Fits a profile to the samples of one or more machines. With a name or an output path, it is kept.
+
+    An `executor` from `concurrent.futures` runs the simulations side by side, with the same result.
+    """
     from calibration.fitting.profile_fit import fit_profile, measurement_files
     from calibration.results import Fit
 
     _check_destination(name, output)
+    check_executor(executor)
     paths = measurement_files(sources)
     with reserve((output or None, TOML_SUFFIXES)):
-        found = fit_profile(paths, name or (Path(output).stem if output else "fitted"), progress)
+        found = fit_profile(paths, name or (Path(output).stem if output else "fitted"), progress, executor)
     path = Path(output) if output else _folder("profiles") / f"{name}.toml" if name else None
     if path:
         write_profile(found.profile, path)
@@ -164,6 +177,12 @@ def validate(
         cause = f" ({failures[0]})" if failures else ""
         raise GpusimError(f"there is no rewritten program with times to score{cause}")
     return Validation(card.name, groups, random, failures, tuple(paths), studied)
+
+
+def _card_name() -> str:
+    from calibration.card import visible_cards
+
+    return visible_cards()[0].name
 
 
 def _check_destination(name: str | None, output: PathName | None) -> None:

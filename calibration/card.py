@@ -36,7 +36,7 @@ class Card:
             self.attribute("COMPUTE_CAPABILITY_MAJOR"),
             self.attribute("COMPUTE_CAPABILITY_MINOR"),
         )
-        self.name = _given(driver.cuDeviceGetName(256, self.handle)).split(b"\0")[0].decode()
+        self.name: str = _given(driver.cuDeviceGetName(256, self.handle)).split(b"\0")[0].decode()
         self.driver_version = _given(driver.cuDriverGetVersion())
 
     def attribute(self, name: str) -> int:

@@ -1,5 +1,6 @@
 """The commands that calibration adds to `gpusim`. Each imports what it needs itself, to keep start-up quick."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -43,9 +44,11 @@ def calibrate(
 ) -> None:
     """Measure this card and host to make a profile (needs a GPU)."""
     import calibration
+    from calibration.fitting.machine_fit import all_cores
 
-    with common.progress_bar("Calibrating") as progress:
-        result = calibration.calibrate(name, output=output, quick=quick, progress=progress)
+    # A quick fit is over sooner than the processes would start.
+    with common.progress_bar("Calibrating") as progress, nullcontext() if quick else all_cores() as executor:
+        result = calibration.calibrate(name, output=output, quick=quick, executor=executor, progress=progress)
     common.answer(result, as_json)
 
 
@@ -66,9 +69,10 @@ def fit(
     The profile is kept only if you give --name or --output.
     """
     import calibration
+    from calibration.fitting.machine_fit import all_cores
 
-    with common.progress_bar("Fitting") as progress:
-        result = calibration.fit(*sources, name=name, output=output, progress=progress)
+    with common.progress_bar("Fitting") as progress, all_cores() as executor:
+        result = calibration.fit(*sources, name=name, output=output, executor=executor, progress=progress)
     common.answer(result, as_json)
 
 

@@ -1,4 +1,6 @@
-"""Fits the measured cards and writes their built-in profiles. Run it in a clone.
+"""Fits the measured cards and writes their built-in profiles. Run it in a clone:
+
+    python -m calibration.fitting.built_in [CARD ...]
 
 A fit takes minutes, so its result is kept beside the samples with a digest of them and of the code.
 It is used again only while that digest holds.
@@ -6,12 +8,14 @@ It is used again only while that digest holds.
 
 import hashlib
 import json
-from concurrent.futures import ProcessPoolExecutor
+import sys
+from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import msgspec
 
+from calibration.fitting.machine_fit import all_cores
 from calibration.fitting.measurements import BUILT_IN
 from calibration.fitting.profile_fit import combine, fit_profile, measurement_files, with_uneven_loops
 from gpusim.outputs import write_whole
@@ -47,27 +51,28 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
 
-def fit_card(folder: Path) -> CardFit:
+def fit_card(folder: Path, executor: Executor | None = None) -> CardFit:
     """The fit of a folder of samples: the one kept there if nothing has changed since, or else a new one."""
     digest, path = _digest(folder), folder / KEPT
     if path.exists() and (kept := json.loads(path.read_bytes()))["digest"] == digest:
         return msgspec.convert(kept, CardFit)
-    found = fit_profile(measurement_files([folder]), folder.name)
+    found = fit_profile(measurement_files([folder]), folder.name, executor=executor)
     return CardFit(
         digest, found.profile, with_uneven_loops(combine(found.machines[:1], "fitted"), [found.profile])
     )
 
 
-def keep_fit(folder: Path) -> CardFit:
+def keep_fit(folder: Path, executor: Executor | None = None) -> CardFit:
     """As `fit_card`, and keeps the result in the folder."""
-    found = fit_card(folder)
+    found = fit_card(folder, executor)
     write_whole(folder / KEPT, json.dumps(asdict(found), indent=1) + "\n")
     return found
 
 
 def main() -> None:
-    with ProcessPoolExecutor() as pool:
-        for found in pool.map(keep_fit, sorted(BUILT_IN.iterdir())):
+    with all_cores() as executor:
+        for folder in [BUILT_IN / card for card in sys.argv[1:]] or sorted(BUILT_IN.iterdir()):
+            found = keep_fit(folder, executor)
             write_profile(found.pooled, ROOT / "gpusim" / "profiles" / "cards" / f"{found.pooled.name}.toml")
 
 

@@ -1,8 +1,11 @@
 """Fits a profile's delays to one machine's samples, by running the simulator on the same workloads."""
 
 import math
+import os
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ from calibration.benchmarks import Benchmark
 from calibration.benchmarks.code import SIZE_SWEEP
 from calibration.fitting import series
 from calibration.fitting.measurements import Measurements
+from gpusim.analysis.workers import map_tasks, process_pool
 from gpusim.engine import simulate
 from gpusim.errors import GpusimError, shorten
 from gpusim.profiles import PARAMETERS, Profile, Value
@@ -38,6 +42,8 @@ _TOLERANCE, _QUICK_TOLERANCE = 1e-4, 0.02
 _NO_SLOPE = 1e-6
 _JUMPS = [sign * jump for sign in (-1, 1) for jump in (0.25, 0.5, 0.75, 1, 1.5, 2, 2.5)]
 _CONFOUNDED = 0.95
+# No stage has more parameters than this, and so none has more simulations to run at once.
+_MOST_JOBS = 16
 _DEFAULTS = Profile("defaults")
 
 
@@ -63,10 +69,16 @@ class MachineFit:
     skipped: Mapping[str, str]
 
 
+def all_cores() -> AbstractContextManager[Executor | None]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return process_pool(min(cores, _MOST_JOBS), "spawn")  # CUDA does not survive a fork.
+
+
 def fit_machine(
     found: Measurements,
     progress: Callable[[str], None] = lambda stage: None,
     only: Collection[str] = PARAMETERS.keys(),
+    executor: Executor | None = None,
 ) -> MachineFit:
     """Fits the parameters in `only`, each from its value in `found.limits`, or else from its default."""
     if not found.samples_us:
@@ -92,6 +104,7 @@ def fit_machine(
                 [found.samples_us[one.name] for one in chosen],
                 found.limits,
                 _QUICK_TOLERANCE if found.is_quick else _TOLERANCE,
+                executor,
             )
             profile, pairs = problem.solve()
             confounded += pairs
@@ -144,7 +157,10 @@ def _with_durations(benchmark: Benchmark, found: Measurements) -> Benchmark | No
 
 
 class Stage:
-    """Least squares on logarithms: of the times, and of each parameter over its value in `start`."""
+    """Least squares on logarithms: of the times, and of each parameter over its value in `start`.
+
+    With an `executor`, `predict` must be something that can be pickled.
+    """
 
     def __init__(
         self,
@@ -154,8 +170,9 @@ class Stage:
         samples_us: Sequence[list[float]],
         start: Profile = _DEFAULTS,
         tolerance: float = _TOLERANCE,
+        executor: Executor | None = None,
     ) -> None:
-        self.tolerance = tolerance
+        self.tolerance, self.executor = tolerance, executor
         self.profile, self.names, self.predict, self.start = profile, names, predict, start
         self.measured = np.log([statistics.median(samples) for samples in samples_us])
         noise = [series.relative_spread(samples) / math.sqrt(len(samples)) for samples in samples_us]
@@ -172,19 +189,22 @@ class Stage:
         return replace(self.profile, values={**self.profile.values, **fitted})
 
     def misfit(self, logs: Vector) -> Vector:
-        if logs.tobytes() not in self._misfits:
-            profile = self._with(logs)
-            predicted = np.log(self.predict(profile))
-            prior = logs / _PRIOR_SPREAD
-            self._misfits[logs.tobytes()] = np.concatenate([(predicted - self.measured) / self.errors, prior])
-        return self._misfits[logs.tobytes()]
+        return self.misfits([logs])[0]
+
+    def misfits(self, points: Sequence[Vector]) -> list[Vector]:
+        new = [logs for logs in points if logs.tobytes() not in self._misfits]
+        executor = self.executor if len(new) > 1 else None
+        for logs, times_us in zip(
+            new, map_tasks(self.predict, list(map(self._with, new)), executor), strict=True
+        ):
+            errors = (np.log(times_us) - self.measured) / self.errors
+            self._misfits[logs.tobytes()] = np.concatenate([errors, logs / _PRIOR_SPREAD])
+        return [self._misfits[logs.tobytes()] for logs in points]
 
     def slopes(self, logs: Vector, length: float = _STEP) -> Vector:
         """Steps this long reach across the model's small kinks."""
-        return (
-            np.array([self.misfit(logs + step) - self.misfit(logs) for step in np.eye(len(logs)) * length]).T
-            / length
-        )
+        here, *beside = self.misfits([logs, *(logs + np.eye(len(logs)) * length)])
+        return (np.array(beside) - here).T / length
 
     def _descend(self, start: Vector) -> Any:
         # A soft loss, so that a benchmark that the model gets wrong does not bend the others.
@@ -196,7 +216,7 @@ class Stage:
         count = len(self.measured)
         for index in np.flatnonzero(np.abs(self.slopes(logs)[:count]).max(axis=0) < _NO_SLOPE):
             tries = [logs, *(logs + np.eye(len(logs))[index] * jump for jump in _JUMPS)]
-            logs = min(tries, key=lambda tried: float(np.abs(self.misfit(tried)).sum()))
+            logs = tries[np.abs(self.misfits(tries)).sum(axis=1).argmin()]
         return logs.clip(-_FURTHEST, _FURTHEST)
 
     def solve(self) -> tuple[Profile, list[tuple[str, str]]]:

@@ -96,6 +96,29 @@ class Measurements:
     def is_quick(self) -> bool:
         return QUICK.items() <= self.machine.items()
 
+    def add(self, line: Line) -> None:
+        match line:
+            case Definition():
+                workload = from_table(line.workload)
+                self.benchmarks[line.name] = Benchmark(
+                    line.name, line.stage, workload, line.calls_only, line.chain
+                )
+            case Timing():
+                if line.name not in self.benchmarks:
+                    raise GpusimError(
+                        f"'{shorten(line.name)}' has a time, but no line above defines that benchmark"
+                    )
+                time_us = line.issue_us if self.benchmarks[line.name].calls_only else line.total_us
+                if time_us <= 0:
+                    raise GpusimError(f"'{shorten(line.name)}' has a time of {time_us} µs")
+                self.samples_us.setdefault(line.name, []).append(time_us)
+                self.slowdowns.setdefault(line.name, []).append(line.slowdown)
+            case Series():
+                self.series.setdefault(line.name, []).extend(line.values)
+            case Skipped():
+                self.skipped[line.name] = line.reason
+                self.samples_us.pop(line.name, None)  # Those from before it failed.
+
 
 def read_measurements(path: Path) -> Measurements:
     with located(path):
@@ -111,7 +134,7 @@ def read_measurements(path: Path) -> Measurements:
             head.machine, Profile("limits", head.machine.get("card", ""), tuple(head.features), head.limits)
         )
         for line in lines:
-            _add(found, line)
+            found.add(line)
         return found
 
 
@@ -132,27 +155,3 @@ def _read_lines(path: Path) -> list[bytes]:
     except OSError as error:
         raise GpusimError(f"cannot read the file: {error.strerror}") from None
     return texts
-
-
-def _add(found: Measurements, line: Line) -> None:
-    match line:
-        case Definition():
-            workload = from_table(line.workload)
-            found.benchmarks[line.name] = Benchmark(
-                line.name, line.stage, workload, line.calls_only, line.chain
-            )
-        case Timing():
-            if line.name not in found.benchmarks:
-                raise GpusimError(
-                    f"'{shorten(line.name)}' has a time, but no line above defines that benchmark"
-                )
-            time_us = line.issue_us if found.benchmarks[line.name].calls_only else line.total_us
-            if time_us <= 0:
-                raise GpusimError(f"'{shorten(line.name)}' has a time of {time_us} µs")
-            found.samples_us.setdefault(line.name, []).append(time_us)
-            found.slowdowns.setdefault(line.name, []).append(line.slowdown)
-        case Series():
-            found.series.setdefault(line.name, []).extend(line.values)
-        case Skipped():
-            found.skipped[line.name] = line.reason
-            found.samples_us.pop(line.name, None)  # Those from before it failed.

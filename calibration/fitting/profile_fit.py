@@ -4,6 +4,7 @@ import math
 import os
 import statistics
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -73,6 +74,7 @@ def fit_profile(
     paths: Sequence[Path],
     name: str,
     progress: Callable[[float, str], None] = lambda share, label: None,
+    executor: Executor | None = None,
 ) -> ProfileFit:
     found = [read_measurements(path) for path in paths]
     if len(cards := {one.limits.card for one in found}) > 1:
@@ -90,12 +92,16 @@ def fit_profile(
             progress((done + STAGES.index(stage) / len(STAGES)) / len(paths), "Fitting")
 
         with located(path):
-            fits.append((quick_fit.fit_quick if first.is_quick else fit_machine)(measurements, report))
+            fits.append(
+                quick_fit.fit_quick(measurements, report)
+                if first.is_quick
+                else fit_machine(measurements, report, executor=executor)
+            )
     pooled = combine(fits, name)
     if first.is_quick:
         pooled = quick_fit.with_errors_of(first.limits, pooled)
     progress(len(whole) / len(paths), "Fitting")
-    uneven = [uneven_fit.fit_uneven(one, pooled) for one in found if uneven_fit.is_uneven(one)]
+    uneven = [uneven_fit.fit_uneven(one, pooled, executor) for one in found if uneven_fit.is_uneven(one)]
     return ProfileFit(with_uneven_loops(pooled, [fit.profile for fit in uneven]), [*fits, *uneven])
 
 

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
@@ -46,7 +47,7 @@ def card_us(kernels: Sequence[Kernel], pricer: Pricer) -> float:
     return parent_us - empty_us + profile["empty_kernel"] + profile["kernel_gap"]
 
 
-def fit_uneven(found: Measurements, card: Profile) -> MachineFit:
+def fit_uneven(found: Measurements, card: Profile, executor: Executor | None = None) -> MachineFit:
     forms = [one for one in timed_forms(found.series, found.skipped) if one.is_seen and one.form != PLAIN]
     with_children = [one for one in forms if one.form.name == "device-children"]
     others = [one for one in forms if one.form.name != "device-children"]
@@ -64,22 +65,23 @@ def fit_uneven(found: Measurements, card: Profile) -> MachineFit:
         samples_us = [samples for _, _, samples in parts] + [found.samples_us[one.name] for one in fans]
         if not samples_us:
             continue
-
-        def predict(profile: Profile, parts: list[Part] = parts, fans: list[Benchmark] = fans) -> list[float]:
-            pricer = Pricer(Workload(), profile)
-            return [
-                *(card_us(kernels, pricer) for _, kernels, _ in parts),
-                *map(partial(predict_us, profile=profile), fans),
-            ]
-
+        predict = partial(_predict_all_us, parts, fans)
         fitted = [name for name, parameter in PARAMETERS.items() if parameter.stage == stage]
-        card, pairs = Stage(card, fitted, predict, samples_us).solve()
+        card, pairs = Stage(card, fitted, predict, samples_us, executor=executor).solve()
         confounded += pairs
         residuals += (
             Residual(name, stage, statistics.median(samples), time_us, series.relative_spread(samples))
             for name, samples, time_us in zip(names, samples_us, predict(card), strict=True)
         )
     return MachineFit(replace(card, machines=(found.machine,)), residuals, confounded, found.skipped)
+
+
+def _predict_all_us(parts: Sequence[Part], fans: Sequence[Benchmark], profile: Profile) -> list[float]:
+    pricer = Pricer(Workload(), profile)
+    return [
+        *(card_us(kernels, pricer) for _, kernels, _ in parts),
+        *(predict_us(one, profile) for one in fans),
+    ]
 
 
 def _parts(timed: Timed, card: Profile) -> Iterator[Part]:

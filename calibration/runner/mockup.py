@@ -2,18 +2,19 @@
 
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numba.cuda.core.errors import NumbaPerformanceWarning
 from numpy.typing import NDArray
 
-from calibration.runner import generated_code
+from calibration.runner import generated_code, numba_kernels
 from calibration.runner.device_launches import DeviceLaunches
 from calibration.runner.driver_calls import DriverCalls
-from calibration.runner.python_hosts import HOSTS
+from calibration.runner.python_hosts import HOSTS, library
 from calibration.runner.resources import Resources
 from calibration.runner.stand_ins import StandIns, is_generated
 from calibration.runner.stopwatch import Stopwatch
@@ -39,14 +40,23 @@ class Runner:
         self.resources = Resources()
         self.stopwatch = Stopwatch(self.resources)
 
-    def compile_ahead(self, workloads: Iterable[Workload], profile: Profile) -> None:
-        """Large code takes seconds to assemble, so all of it is done at once."""
+    def compile_ahead(self, workloads: Sequence[Workload], profile: Profile) -> None:
+        """Large code takes seconds to assemble, so that is done in threads while the launchers are imported."""
         kernels = (
             kernel for workload in workloads for kernel in workload.kernels.values() if is_generated(kernel)
         )
         layouts = {generated_code.lay_out(kernel, profile)[0] for kernel in kernels}
+        capability = self.resources.device.capability
         with ThreadPoolExecutor() as pool:
-            list(pool.map(generated_code.cubin, layouts, [self.resources.device.capability] * len(layouts)))
+            # One thread for all that Numba compiles, since it holds a lock.
+            pool.submit(
+                lambda: [numba_kernels.cubin(name, capability) for name in ("c barrier", "launching")]
+            )
+            for layout in layouts:
+                pool.submit(generated_code.cubin, layout, capability)
+            for launcher in {workload.launcher for workload in workloads} & {"cupy", "torch"}:
+                with suppress(NotPossible):
+                    library(launcher)
 
 
 class Mockup:

@@ -1,7 +1,11 @@
 """Spreads independent tasks over any `concurrent.futures` executor."""
 
-from collections.abc import Callable, Sequence
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
+
+from gpusim.errors import GpusimError, shorten
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -12,6 +16,30 @@ _Result = TypeVar("_Result")
 _MOST_BATCHES = 128
 
 
+def check_executor(executor: object) -> None:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise GpusimError(f"executor: expected one of concurrent.futures, not {shorten(repr(executor))}")
+
+
+@contextmanager
+def process_pool(jobs: int, start_method: str | None = None) -> Iterator["Executor | None"]:
+    """An executor of that many processes, or none for one job."""
+    if jobs == 1:
+        yield None
+        return
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    # Ctrl-C reaches the workers too, and each would print a traceback.
+    executor = ProcessPoolExecutor(
+        jobs, get_context(start_method), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    try:
+        yield executor
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
 def _batch(work: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
     return [work(task) for task in tasks]
 
@@ -20,7 +48,7 @@ def map_tasks(
     work: Callable[[_Task], _Result],
     tasks: Sequence[_Task],
     executor: "Executor | None",
-    report: Callable[[float], None],
+    report: Callable[[float], None] = lambda share: None,
 ) -> list[_Result]:
     """The results in order, worked out here or on an executor. `report` gets the share done."""
     if executor is None:

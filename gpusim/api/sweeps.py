@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from gpusim.analysis import sweep as sweeping
 from gpusim.analysis.changes import ON, Changes, check_key
 from gpusim.analysis.ranges import Axis, parse_axis
+from gpusim.analysis.workers import check_executor
 from gpusim.api import inputs
 from gpusim.api.answers import Settings, open_predictor, with_card
 from gpusim.api.inputs import Input, ProfileName, Rewrites
@@ -77,8 +78,7 @@ def sweep(
 
     The other arguments are those of `predict`.
     """
-    if executor is not None and not hasattr(executor, "submit"):
-        raise GpusimError(f"executor: expected one of concurrent.futures, not {shorten(repr(executor))}")
+    check_executor(executor)
     card, fixed, axes = find_profile(profile), with_card(set, on), _axes(vary)
     for axis in axes:
         if axis.key in fixed:

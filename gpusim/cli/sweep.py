@@ -1,14 +1,13 @@
 """The sweep command."""
 
-import signal
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import gpusim
+from gpusim.analysis.workers import process_pool
 from gpusim.cli import common
 from gpusim.errors import GpusimError, shorten
 from gpusim.outputs import reserve
@@ -63,15 +62,11 @@ def sweep(
         raise GpusimError("a key is varied twice; give all its values in one range")
     if as_csv and as_json:
         raise GpusimError("choose --csv or --json, not both")
-    with reserve((plot, plots.SUFFIXES)), common.progress_bar("Sweeping") as progress, ExitStack() as stack:
-        from concurrent.futures import ProcessPoolExecutor
-
-        executor = None
-        if jobs > 1:
-            # Ctrl-C reaches the workers too, and each would print a traceback.
-            deaf = signal.SIGINT, signal.SIG_IGN
-            executor = ProcessPoolExecutor(jobs, initializer=signal.signal, initargs=deaf)
-            stack.callback(executor.shutdown, cancel_futures=True)
+    with (
+        reserve((plot, plots.SUFFIXES)),
+        common.progress_bar("Sweeping") as progress,
+        process_pool(jobs) as executor,
+    ):
         result = gpusim.sweep(
             source,
             *others or (),

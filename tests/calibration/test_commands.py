@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -59,15 +58,12 @@ def test_a_fitted_profile_is_found_by_name(tmp_path):
 
 
 def test_an_interrupted_calibration_keeps_its_samples_and_the_old_profile(tmp_path, monkeypatch):
-    def measure(path, progress):
+    def measure(path, progress, quick):
         write_samples(path, {}, ["calls"])
         raise KeyboardInterrupt
 
     monkeypatch.setattr(api, "require_gpu", lambda purpose: None)
-    monkeypatch.setitem(
-        sys.modules, "calibration.measure", SimpleNamespace(measure=measure, measure_quickly=None)
-    )
-    monkeypatch.setitem(sys.modules, "calibration.runner.device", SimpleNamespace(Device=None))
+    monkeypatch.setattr("calibration.measure.measure", measure)
     old = tmp_path / "old.toml"
     old.write_text("format = 1\n")
     with pytest.raises(

@@ -2,6 +2,7 @@
 
 import platform
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,8 +16,9 @@ from numba import cuda
 
 import calibration
 import gpusim
-from calibration import api, measure, sweeps
+from calibration import api, measure, sampling, sweeps
 from calibration.benchmarks import benchmarks
+from calibration.fitting.measurements import read_measurements
 from calibration.runner.mockup import Sample
 from calibration.runner.resources import Resources
 from calibration.runtime.driver import checked
@@ -41,12 +43,22 @@ class Machine:
 
     def __init__(self):
         self.fault, self.clocks_mhz, self.now_mhz = lambda workload, runs: None, [], CLOCK_MHZ
+        self.status = STATUS.CUDA_SUCCESS
+
+    def lose_context_when(self, is_fatal):
+        def fault(workload, runs):
+            if is_fatal(workload, runs):
+                self.status = STATUS.CUDA_ERROR_LAUNCH_TIMEOUT
+            checked((self.status,))
+
+        self.fault = fault
 
     def clock_mhz(self):
         self.now_mhz = self.clocks_mhz.pop(0) if self.clocks_mhz else self.now_mhz
         return self.now_mhz
 
     def runner(self):
+        self.status = STATUS.CUDA_SUCCESS
         stopwatch = SimpleNamespace(cycles_per_us=CLOCK_MHZ, clock_mhz=self.clock_mhz)
         return SimpleNamespace(resources=Resources(), stopwatch=stopwatch, compile_ahead=lambda *_: None)
 
@@ -79,18 +91,23 @@ def unavailable(runner):
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    made = Machine()
     monkeypatch.setenv("GPUSIM_HOME", str(tmp_path))
+    monkeypatch.setattr(measure, "_in_own_process", sampling.take_samples)
+    return installed(monkeypatch)
+
+
+def installed(monkeypatch):
+    made = Machine()
     fake_driver.install(monkeypatch, {"NVIDIA GeForce RTX 4070": fake_driver.RTX_4070})
     monkeypatch.setattr(driver, "cuCtxGetLimit", lambda limit: (STATUS.CUDA_ERROR_UNSUPPORTED_LIMIT, None))
-    monkeypatch.setattr(driver, "cuCtxSynchronize", lambda: (STATUS.CUDA_SUCCESS,))
+    monkeypatch.setattr(driver, "cuCtxSynchronize", lambda: (made.status,))
     monkeypatch.setattr(cuda, "current_context", lambda: SimpleNamespace(device=None))
     monkeypatch.setattr(api, "require_gpu", lambda purpose: None)
-    monkeypatch.setattr(measure, "Runner", made.runner)
-    monkeypatch.setattr(measure, "Mockup", made.mockup)
-    monkeypatch.setattr(measure, "benchmarks", lambda limits: few())
-    monkeypatch.setattr(measure.quick, "benchmarks", lambda limits: few())
-    monkeypatch.setattr(measure, "_profiler_overhead", unavailable)
+    monkeypatch.setattr(sampling, "Runner", made.runner)
+    monkeypatch.setattr(sampling, "Mockup", made.mockup)
+    monkeypatch.setattr(sampling, "benchmarks", lambda limits: few())
+    monkeypatch.setattr(sampling.quick, "benchmarks", lambda limits: few())
+    monkeypatch.setattr(sampling, "_profiler_overhead", unavailable)
     for name in ("graph_building", "queue_depth", "streams", "profiled_durations"):
         monkeypatch.setattr(sweeps, name, unavailable)
     return made
@@ -141,13 +158,54 @@ def test_a_failed_benchmark_loses_only_itself(machine, runs_before):
     assert "graph-while" in fit.profile.features
 
 
-def test_a_lost_context_stops_with_the_samples_so_far(machine, monkeypatch, tmp_path):
-    status = STATUS.CUDA_ERROR_LAUNCH_TIMEOUT
-    machine.fault = lambda workload, runs: checked((status * (is_while(workload) and runs > 8),))
-    monkeypatch.setattr(driver, "cuCtxSynchronize", lambda: (status,))
-    with pytest.raises(GpusimError, match=r"'WHILE .* unusable .*LAUNCH_TIMEOUT.* are kept, for `gpusim fit"):
+def test_only_benchmarks_that_vary_are_timed_in_every_round(machine):
+    machine.clocks_mhz = [2000, 1900] * 8
+    (path,) = calibration.calibrate().samples
+    samples_us = read_measurements(path).samples_us
+    assert len(samples_us["cuda launch call"]) == 5 and len(samples_us["queued 9 µs kernels"]) == 15
+
+
+@pytest.mark.parametrize("runs_before", [0, 8], ids=["while preparing", "in a later round"])
+def test_a_lost_context_loses_only_the_benchmark_that_ended_it(machine, runs_before):
+    fatal = next(one for one in few() if one.name == NAMES[3])
+    machine.lose_context_when(lambda workload, runs: workload == fatal.workload and runs >= runs_before)
+    fit = calibration.calibrate()
+    assert fit.skipped.keys() == {fatal.name, "unavailable"} and "LAUNCH_TIMEOUT" in fit.skipped[fatal.name]
+    assert len(fit.residuals) == len(NAMES)
+    assert fit.profile["kernel_gap"] == approx(KERNEL_GAP_US, rel=0.03)
+
+
+def test_a_feature_that_ends_the_context_leaves_the_profile(machine):
+    machine.lose_context_when(lambda workload, runs: is_while(workload))
+    fit = calibration.calibrate()
+    assert fit.profile.features == ("graphs", "device-launch", "cooperative-launch")
+    assert len(fit.residuals) == len(NAMES)
+
+
+def test_a_card_that_keeps_losing_its_context_stops_with_the_samples_so_far(machine, monkeypatch, tmp_path):
+    monkeypatch.setattr(measure, "_MOST_PROCESSES", 2)
+    machine.lose_context_when(lambda workload, runs: runs > 2)
+    with pytest.raises(GpusimError, match=r"lost 2 times.*LAUNCH_TIMEOUT.* are kept, for `gpusim fit"):
         calibration.calibrate()
-    assert calibration.fit(tmp_path / "measurements").profile["kernel_gap"] == approx(KERNEL_GAP_US, rel=0.03)
+    assert calibration.fit(tmp_path / "measurements").profile.calibrated
+
+
+def test_measuring_goes_on_in_a_new_process(monkeypatch, tmp_path):
+    monkeypatch.setattr(measure, "_SAMPLING", "tests.calibration.test_ordinary_cards")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    path, labels = tmp_path / "samples.jsonl.gz", []
+    measure.measure(path, lambda share, label: labels.append(label), quick=True)
+    found = read_measurements(path)
+    assert labels.count("Compiling") == 2 and "ended the CUDA context" in found.skipped[NAMES[-1]]
+    assert found.samples_us.keys() == {*NAMES[:-1], "numba launch call"}
+
+
+def test_a_measuring_process_that_dies_is_reported(monkeypatch, tmp_path):
+    (tmp_path / "dying.py").write_text("print('{}'); raise SystemExit(7)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(measure, "_SAMPLING", "dying")
+    with pytest.raises(GpusimError, match="ended with status 7"):
+        measure.measure(tmp_path / "samples.jsonl.gz", lambda share, label: None)
 
 
 def test_if_nothing_runs_the_error_gives_the_cause(machine):
@@ -175,8 +233,13 @@ def test_a_quick_calibration_does_not_take_the_place_of_a_full_one(machine, tmp_
 
 def test_on_a_slow_machine_a_quick_calibration_leaves_out_python_and_some_rounds(machine, monkeypatch):
     seconds, runs_seen = iter(range(0, 10**6, 5)), []
-    monkeypatch.setattr(measure, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    monkeypatch.setattr(sampling, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
     machine.fault = lambda workload, runs: runs_seen.append(runs)
     fit = calibration.calibrate(quick=True)
     assert "no time left" in fit.skipped["numba launch call"] and len(fit.residuals) == len(NAMES)
     assert max(runs_seen) == 2 * 3
+
+
+if __name__ == "__main__":  # The measuring process of test_measuring_goes_on_in_a_new_process.
+    installed(pytest.MonkeyPatch()).lose_context_when(lambda workload, runs: is_while(workload) and runs > 2)
+    sampling.main()
