@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gpusim.importers.scripts.observation import Argument, CallKind
 
 # Given the kind of call, Numba's function and its arguments, it makes the call and returns the result.
@@ -56,11 +58,12 @@ def describe(value: Any) -> Argument:
     if hasattr(value, "gpu_data"):
         address = value.gpu_data.device_pointer_value if value.gpu_data else 0
         return Argument("array", address or 0, getattr(value, "alloc_size", 0), getattr(value, "shape", ()))
-    if hasattr(value, "__array_interface__"):
-        if not value.shape and value.dtype.kind in "biuf":
-            return describe(value.item())
-        if value.shape:
-            return Argument("host", value.__array_interface__["data"][0], value.nbytes, value.shape)
+    if isinstance(value, np.ndarray):
+        return Argument("host", value.__array_interface__["data"][0], value.nbytes, value.shape)
+    if isinstance(value, np.void):  # Numba copies a record to the card and back, as it does an array.
+        return Argument("host", id(value), value.nbytes)
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        return describe(float(value) if value.dtype.kind == "f" else int(value.item()))
     if hasattr(value, "to_device") and hasattr(value, "value"):  # cuda.In, Out or InOut
         return describe(value.value)
     if hasattr(type(value), "__cuda_array_interface__"):
@@ -68,15 +71,15 @@ def describe(value: Any) -> Argument:
         return Argument(
             "foreign", interface["data"][0], getattr(value, "nbytes", 0), tuple(interface["shape"])
         )
-    return Argument(
-        "other", hash(tuple(map(describe, value))) if isinstance(value, tuple) else hash(repr(value))
-    )
+    if not isinstance(value, tuple):
+        return Argument("other", hash(repr(value)))
+    parts = tuple(map(describe, value))
+    on_host = [part for part in parts if part.kind == "host"]
+    return Argument("host" if on_host else "other", hash(parts), sum(part.size_bytes for part in on_host))
 
 
 def magnitude(result: Any) -> float | None:
     """The largest of the numbers that were read back, if they are few enough to be a test's."""
-    import numpy as np
-
     values = np.asarray(result)
     if values.dtype.kind not in "biuf" or not 0 < values.size <= _LARGEST_SUMMARISED_VALUES:
         return None
@@ -86,7 +89,5 @@ def magnitude(result: Any) -> float | None:
 
 def checksum(sent: tuple[Any, ...]) -> float | None:
     """Of the one host array in `sent`, if it is small enough to be a reset rather than data."""
-    import numpy as np
-
     is_small = sent and isinstance(sent[0], np.ndarray) and sent[0].size <= _LARGEST_SUMMARISED_VALUES
     return zlib.crc32(sent[0].tobytes()) if is_small else None

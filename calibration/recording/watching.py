@@ -161,4 +161,5 @@ def _numba_kernel(kernel: Any) -> NumbaKernel:
         Exception
     ):  # This reads the compiler's insides, and a study without code sizes is still worth having.
         compiled = None
-    return NumbaKernel(getattr(getattr(kernel, "py_func", None), "__name__", ""), kernel.entry_name, compiled)
+    name = getattr(getattr(kernel, "py_func", None), "__name__", "")
+    return NumbaKernel(name, kernel.entry_name, compiled, bool(kernel.debug))

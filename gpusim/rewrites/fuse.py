@@ -157,6 +157,8 @@ class _Fusing:
         names = listed(launch.kernel for launch in run)
         sample = f", as in the sample of {listed(sampled)} that was watched" if sampled else ""
         draft.check(f"in {names}, {_CONDITION}{sample}", not sampled)
+        if self.workload.observed and not arguments.changes_are_known(run):
+            draft.check(f"{names} always follow each other, with nothing from the host in between", False)
         # Only the first few launches are watched, and a scalar may be a stride or an offset, as in a bitonic sort.
         sharing = [pair for pair in pairs if not are_apart(*pair)]
         found = arguments.changing(

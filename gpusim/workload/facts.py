@@ -8,7 +8,7 @@ from gpusim.workload.data import Data
 
 # From the narrowest: whose results a thread needs. "grid" means those of another block.
 SCOPES = ("thread", "block", "grid")
-WAYS_TO_CHANGE = ("counter", "computed", "readback", "swap", "new", "touched", "grid", "shape")
+WAYS_TO_CHANGE = ("counter", "computed", "readback", "swap", "new", "touched", "grid", "shape", "unknown")
 READBACK_USES = ("convergence", "test", "steers", "output")
 
 
@@ -41,7 +41,8 @@ class Change(Data, frozen=True):
     - "swap": buffers that are swapped or rotated, in a cycle of `period` iterations;
     - "new": a buffer that was allocated in this iteration;
     - "touched": an array in the host's memory that the host reads or writes between launches;
-    - "grid" or "shape": the size of the launch, or of an array.
+    - "grid" or "shape": the size of the launch, or of an array;
+    - "unknown": there may be more than the list says.
     """
 
     how: str

@@ -12,7 +12,7 @@ from calibration.recording import study
 from gpusim import Copy, Launch, Readback, Repeat
 from gpusim.importers.scripts.conversion import import_observation
 from gpusim.profiles import find_profile
-from tests.recording.test_study import START, of_kind
+from tests.recording.toy_studies import START, of_kind
 from tests.recording.without_card import use_toy_card
 
 # Each call of `error` halves what it returns, from 1.
@@ -200,7 +200,7 @@ CHANGES = {
     "left_alone": (None, "for _ in range(20): scale[len(table), 64](table, table.size)"),
 }
 LOOPS = {
-    "skipped": "for step in range(99):\n    error()\n    if step not in (50, 71): scale[4, 64](v, 1)",
+    "skipped": "for step in range(99):\n    error()\n    if step not in (20, 50, 71): scale[4, 64](v, 1)",
     "at_random": "for step in range(30):\n    error()\n    if step in (2, 3, 9, 20): scale[4, 64](v, 1)",
     "by_the_clock": """
         end = time() + 10**6

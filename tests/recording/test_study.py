@@ -3,7 +3,6 @@
 import json
 import os
 from pathlib import Path
-from textwrap import dedent
 
 import pytest
 import typer
@@ -20,41 +19,10 @@ from gpusim.importers.scripts.kernels import operator_name
 from gpusim.profiles import find_profile
 from gpusim.units import parse_us
 from gpusim.workload import Change, Need, Use
-from gpusim.workload.steps import launch_counts, walk
-from tests.recording.without_card import use_toy_card
+from gpusim.workload.steps import launch_counts
+from tests.recording.toy_studies import of_kind, outline, studied, write
 
-# The script's own lines start at 20.
-START = """\
-import numpy as np
-from numba import cuda
-from cupti.toy_card import work
-
-@cuda.jit
-def relax(old, new):
-    new[:] = old / 2
-
-@cuda.jit
-def scale(array, factor):
-    pass
-
-u, v = cuda.to_device(np.ones(8)), cuda.to_device(np.ones(8))
-"""
-START += "\n" * (19 - START.count("\n"))
-
-
-@pytest.fixture(autouse=True)
-def toy_card(monkeypatch, tmp_path):
-    use_toy_card(monkeypatch)
-    monkeypatch.chdir(tmp_path)
-
-
-def write(source, start=START):
-    Path("app.py").write_text(start + dedent(source).lstrip("\n"))
-    return Path("app.py")
-
-
-def studied(source, start=START, **options):
-    return import_observation(study.observe(write(source, start), **options), find_profile("h100")).workload
+pytestmark = pytest.mark.usefixtures("toy_card")
 
 
 def command(source, *options):
@@ -62,19 +30,6 @@ def command(source, *options):
     app = typer.Typer()
     app.command()(study_command)
     return CliRunner().invoke(app, [*options, "--", "app.py"])
-
-
-def of_kind(workload, kind):
-    return [step for step in walk(workload.steps) if isinstance(step, kind)]
-
-
-def outline(steps):
-    """Loops as (count, body), launches by name, and other steps by their kind."""
-    return [
-        (step.count, outline(step.steps)) if isinstance(step, Repeat) else getattr(step, "kernel", type(step))
-        for step in steps
-        if not (isinstance(step, Host) and step.issuing)
-    ]
 
 
 def test_the_loop_is_timed_apart_from_compiling_set_up_and_the_final_copy_and_own_work_is_known_by_line():

@@ -30,7 +30,7 @@ class Watcher:
         uses = (
             [ArrayUse(arrays[0], bytes_read=64), ArrayUse(arrays[-1], bytes_written=32)]
             if len(arrays) > 1
-            else []
+            else [ArrayUse(place, 64, 32) for place in arrays]
         )
         needs = [Need(number - 1, arrays[0], "grid")] if uses and number > self.since else []
         return LaunchFacts(number, None, tuple(uses), tuple(needs), self.since)

@@ -17,6 +17,7 @@ from gpusim.importers.scripts.host_use import HostUse, is_download
 from gpusim.importers.scripts.kernel_facts import CompiledFacts
 from gpusim.importers.scripts.kernels import argument_counts, operator_name, owners_names, with_facts
 from gpusim.importers.scripts.library_calls import used_by_libraries
+from gpusim.importers.scripts.mapped_memory import host_may_use_mapped
 from gpusim.importers.scripts.observation import Observation
 from gpusim.importers.scripts.outline import Outline
 from gpusim.importers.scripts.profiled_costs import Cost
@@ -52,7 +53,7 @@ from gpusim.workload.steps import MAIN_STREAM, WHOLE_DEVICE
 _LEAST_HOST_NS = 300
 _LEAST_WAIT_NS = 5_000
 _ASSIGNED_BYTES = 8
-_BINDING = ("grid", "shape", "new", "touched", "readback")
+_DEBUG = "with debug=True, each launch waits for the kernel to see whether it raised an exception"
 
 
 def _time(time_ns: float) -> str:
@@ -82,7 +83,8 @@ class Builder:
         self.buffers = Buffers(found.events.all, found.code)
         self.host_use = HostUse(slots, [one for part in found.parts for one in part.statements], found.code)
         self.used_by_libraries = {event for part in found.parts for event in used_by_libraries(part.items)}
-        self.shares_memory = any(visit.kind == "share" for visit in self.watch.visits)
+        self.uses_mapped = host_may_use_mapped(self.watch, found.events, self.host_use)
+        self.waiting_loops = {slot.events[0].path.loops for slot in slots if slot.events[0].blocks_host}
 
         self.names = owners_names(self.watch.kernels, list(costs))
         table = kernel_table.KernelTable(profile)
@@ -128,7 +130,7 @@ class Builder:
                 step = Readback(
                     step.bytes, True, step.stream, step.at, step.buffer, use, step.call_cost, _time(return_ns)
                 )
-            yield step
+            yield self._with_hidden_reads(step)
         yield from (*self._own_work(sync, "before"), *self._own_work(sync, "after"))
 
     def _compiled(self, slot: Slot) -> CompiledFacts | None:
@@ -165,8 +167,18 @@ class Builder:
     def _slot(self, slot: Slot) -> Iterator[Step]:
         at = self.code.at(slot.events[0].path.position.node)
         yield from self._own_work(slot, "before")
-        yield from self._call(slot, at)
+        yield from map(self._with_hidden_reads, self._call(slot, at))
         yield from self._own_work(slot, "after")
+
+    def _with_hidden_reads(self, step: Step) -> Step:
+        """After any wait the host can use managed or mapped memory, with no call at all."""
+        if self.uses_mapped and isinstance(step, Sync):
+            return _bare_wait(
+                MAIN_STREAM if step.event or step.target == WHOLE_DEVICE else step.target, step.at
+            )
+        if self.uses_mapped and isinstance(step, Readback) and step.use in ("output", "convergence"):
+            return replace(step, use=None)
+        return step
 
     def _own_work(self, slot: Slot, when: str) -> Iterator[Host]:
         times_ns: dict[Node | None, float] = defaultdict(float)
@@ -214,12 +226,8 @@ class Builder:
             step = self._other(slot, first.action, stream, at)
             if (extra_ns := call_ns - self._usual_call_ns(step, first.action)) >= _LEAST_HOST_NS:
                 yield Host(_time(extra_ns), issuing=True)
-            is_test = first.kind == "sync" and self.host_use.goes_by_clock(slot)
-            # After a sync the host can read managed or mapped memory with no call at all.
-            if is_test or (first.kind == "sync" and self.shares_memory):
-                use = "test" if is_test else None
-                step = Readback(0, True, stream, at, use=use, call_cost=_time(0), return_cost=_time(0))
-            yield step
+            is_test = first.kind in ("sync", "event sync") and self.host_use.goes_by_clock(slot)
+            yield _bare_wait(stream, at, "test") if is_test else step
             yield from self._unseen(slot, stream, at)
 
     def _usual_call_ns(self, step: Step, action: Action) -> float:
@@ -252,11 +260,7 @@ class Builder:
         changes = [one for one in changes if one.argument not in touched] + [
             Change("touched", one) for one in touched
         ]
-        # Only some of a framework's arguments can be seen.
-        is_known = first.number >= 0
-        if slot.is_skipped or self.host_use.goes_by_clock(slot):
-            # No list says that a launch may not happen at all. Those that rule a rewrite out still do so.
-            is_known, changes = False, changes if any(one.how in _BINDING for one in changes) else []
+        is_debugged = first.number >= 0 and self.watch.kernels[first.visit.kernel].debug
         return Launch(
             self.uses[slot][0].kernel,
             stream,
@@ -264,8 +268,24 @@ class Builder:
             at=at,
             uses=self.dataflow.uses(slot, parameters),
             needs=self.dataflow.needs(slot, parameters) if first.number >= 0 else None,
-            changes=changes if is_known else changes or None,
-            blocker=blocker(action.operations[0].name, self.launcher),
+            changes=changes
+            if self._is_all_known(slot)
+            else [*changes, Change("unknown")]
+            if changes
+            else None,
+            blocker=_DEBUG if is_debugged else blocker(action.operations[0].name, self.launcher),
+        )
+
+    def _is_all_known(self, slot: Slot) -> bool:
+        """Whether a launch differs between iterations in no other way than its arguments show."""
+        first = slot.events[0]
+        is_rewritten_unseen = self.uses_mapped and first.path.loops not in self.waiting_loops
+        # Only some of a framework's arguments can be seen.
+        return first.number >= 0 and not (
+            slot.is_skipped
+            or self.host_use.goes_by_clock(slot)
+            or self.host_use.callback
+            or is_rewritten_unseen
         )
 
     def _buffer(self, event: Event) -> str:
@@ -338,6 +358,10 @@ class Builder:
             case "event sync":
                 return Sync(action.event, True, at)
         return Sync(WHOLE_DEVICE if action.stream is None else stream, at=at)
+
+
+def _bare_wait(stream: str, at: str, use: str | None = None) -> Readback:
+    return Readback(0, True, stream, at, use=use, call_cost=_time(0), return_cost=_time(0))
 
 
 def _is_awaited(copy: Slot, sync: Slot) -> bool:

@@ -23,9 +23,8 @@ def changes_of(
 ) -> list[Change]:
     """`steered` has the positions of the arguments that a value which was read back can reach."""
     first = slot.events[0]
-    shapes = {
-        (one.action.operations[0].grid, one.action.operations[0].block) for one in slot.events if one.action
-    }
+    kernels = (event.action.operations[0] for event in slot.events if event.action)
+    shapes = {(kernel.grid, kernel.block, kernel.shared_memory) for kernel in kernels}
     changes = [Change("grid")] if len(shapes) > 1 else []
     events = [event for event in slot.events if len(event.arguments) == len(first.arguments)]
     for position, argument in enumerate(first.arguments):

@@ -247,11 +247,18 @@ def _notes(observation: Observation, builder: Builder, is_timed: bool) -> Iterat
 def _about_irregular_work(builder: Builder) -> Iterator[str]:
     host_use, at = builder.host_use, builder.code.at
     if skipped := [slot.events[0] for slot in builder.uses if slot.is_skipped]:
-        yield f"A few iterations skip the call at {at(skipped[0].path.position.node)}; a rewrite must skip it too."
+        yield f"Some iterations skip the call at {at(skipped[0].path.position.node)}; a rewrite must skip it too."
+    if host_use.callback:
+        yield f"The callback at {at(host_use.callback)} must stay outside any graph, and still follow its own launches."
+    if builder.uses_mapped:
+        yield "The host can read and write managed or mapped memory with no call to CUDA, so any wait may be needed."
     if clocks := host_use.follower.clocks:
         if any(map(host_use.goes_by_clock, builder.uses)):
             yield f"The loop goes by the clock ({at(clocks[0])}), so a faster form does more work in the same time."
-        elif any(slot.events[0].kind == "sync" and slot.events[0].path.loops for slot in builder.uses):
+        elif any(
+            slot.events[0].kind in ("sync", "event sync") and slot.events[0].path.loops
+            for slot in builder.uses
+        ):
             yield f"The timer at {at(clocks[0])} measures the GPU's work only while the sync before it stays."
 
 

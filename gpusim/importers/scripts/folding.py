@@ -14,6 +14,8 @@ from gpusim.importers.scripts.paths import Position
 _MOST_WRITTEN_OUT, _MOST_UNLIKE_WRITTEN_OUT = 8, 64
 _LONGEST_PERIOD = 8
 _NEARLY_ALWAYS = 0.95
+_MOST_PHASES, _LEAST_PHASED = 5, 16
+_LEAST_INNER_COUNT = 4
 _LARGEST_ROUNDING_ERROR = 0.02
 
 
@@ -21,7 +23,7 @@ _LARGEST_ROUNDING_ERROR = 0.02
 class Slot:
     """The events that one step stands for, from so many `runs` of its loop.
 
-    It `is_skipped` if a few iterations in the loop's midst go without it.
+    It `is_skipped` if some iterations in the loop's midst go without it.
     """
 
     events: list[Event]
@@ -137,6 +139,12 @@ def _fold_alike(alike: Sequence[Item], outer_runs: int, times_run: float) -> lis
             members[key].append(item)
             places[key].append(place)
 
+    # Where one run of a loop goes through a few phases, each is a loop of its own.
+    uneven = {key for key in members if not _is_evenly_spread(places[key], len(shapes), len(runs))}
+    if uneven and len(runs) == 1 and (phases := _phases(iterations, shapes)):
+        loops = (Loop(runs[0].position, phase) for phase in phases)
+        return [part for loop in loops for part in _fold_alike([loop], outer_runs, times_run)]
+
     def folded(keys: Sequence[Hashable], times: float) -> list[Folded]:
         return [part for key in keys for part in _fold_alike(members[key], len(runs), times)]
 
@@ -150,23 +158,51 @@ def _fold_alike(alike: Sequence[Item], outer_runs: int, times_run: float) -> lis
     for key in usual:
         # Each run's first and last iteration may differ anyway.
         is_skipped = places[key][-1] + 1 - places[key][0] - len(places[key]) > 2 * (len(runs) - 1)
-        body += (
-            replace(one, is_skipped=is_skipped) if isinstance(one, Slot) else one
-            for one in folded([key], count)
-        )
+        body += _marked(folded([key], count), is_skipped)
     for times, group in groupby(rare, key=lambda key: len(members[key])):
         keys = list(group)
         if times > len(runs):
             gaps = Counter(after - before for before, after in pairwise(places[keys[0]]))
             is_irregular = gaps.total() - max(gaps.values()) >= len(runs)
             inner = [Fold(position, count / times, body, is_irregular)] if body else []
-            body, count = [*inner, *folded(keys, times)], times
+            # An inner loop of varying length can stand for a call that comes at odd times, if that is rare.
+            is_frequent = bool(body) and count < _LEAST_INNER_COUNT * times
+            is_apart = any(places[key] != places[keys[0]] for key in keys)
+            is_skipped = (is_frequent and not uneven.isdisjoint(keys)) or (is_apart and not body)
+            body, count = [*inner, *_marked(folded(keys, times), is_skipped)], times
         else:
             for key in keys:
                 (first if key in shapes[0] else last).append(
                     Fold(position, times / times_run, folded([key], times))
                 )
     return [*first, *([Fold(position, count / times_run, body, varies)] if body else []), *last]
+
+
+def _marked(parts: Sequence[Folded], is_skipped: bool) -> list[Folded]:
+    return [replace(one, is_skipped=is_skipped) if isinstance(one, Slot) else one for one in parts]
+
+
+def _is_evenly_spread(places: Sequence[int], iterations: int, runs: int) -> bool:
+    """Whether a call comes at equal intervals all through its loop. The first and the last iteration may differ."""
+    gaps = Counter(after - before for before, after in pairwise(places))
+    if not gaps:
+        return places[0] in (0, iterations - 1)
+    ((usual, times),) = gaps.most_common(1)
+    return gaps.total() - times < runs and max(places[0], iterations - 1 - places[-1]) <= usual
+
+
+def _phases(iterations: Sequence[list[Item]], shapes: Sequence[Hashable]) -> list[list[list[Item]]]:
+    """The stretches of like iterations, if they are few. The first and the last iteration go with those beside them."""
+    inner = [*shapes[1:2], *shapes[1:-1], *shapes[-2:-1]]
+    phases = (
+        [
+            [iterations[place] for place in places]
+            for _, places in groupby(range(len(shapes)), inner.__getitem__)
+        ]
+        if len(shapes) >= _LEAST_PHASED
+        else []
+    )
+    return phases if 1 < len(phases) <= _MOST_PHASES else []
 
 
 def _in_order(shapes: Sequence[tuple[Hashable, ...]]) -> list[Hashable]:

@@ -12,6 +12,7 @@ from gpusim.importers.scripts.source import Code, Node
 from gpusim.importers.scripts.variables import called_name
 
 _COLLECTING = ("append", "appendleft", "extend", "insert", "put")
+_CALLBACKS = ("add_callback", "async_done", "launch_host_func", "launchHostFunc")
 _LAYOUT = ("shape", "size", "ndim", "dtype", "nbytes")
 
 
@@ -94,14 +95,27 @@ class HostUse:
 
         Where the source does not show which array it is, the answer is yes.
         """
-        variables, array = self.follower.variables, self._given[slot].get(position)
-        aliases = variables.aliases(array) if array else set()
+        array = self._given[slot].get(position)
+        return array is None or self.is_used_by_host(array)
+
+    def is_used_by_host(self, array: ast.AST) -> bool:
+        variables = self.follower.variables
+        aliases = variables.aliases(array)
         return not aliases or any(variables.variable(node) in aliases for node in self._host_operands)
+
+    @cached_property
+    def callback(self) -> ast.Call | None:
+        """A call that has a stream run one of the host's functions."""
+        nodes = (one for statement in self.follower.reached() for one in ast.walk(statement))
+        return next(
+            (one for one in nodes if isinstance(one, ast.Call) and called_name(one) in _CALLBACKS), None
+        )
 
     @cached_property
     def _host_operands(self) -> list[ast.AST]:
         """The variables whose contents the host may use, or that it gives another array."""
         passed = {one for given in self._given.values() for array in given.values() for one in _way_to(array)}
+        passed.update(one for slot in self._given for one in slot.events[0].expressions or ())
         operands: list[ast.AST] = []
         for node in {one for statement in self.follower.reached() for one in ast.walk(statement)} - passed:
             if isinstance(node, ast.Name | ast.Attribute):

@@ -72,6 +72,7 @@ class NumbaKernel(Struct, frozen=True):
     name: str
     entry_name: str
     compiled: CompiledFacts | None = None
+    debug: bool = False
 
 
 class Watch(Struct, omit_defaults=True):

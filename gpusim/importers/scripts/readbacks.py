@@ -70,8 +70,13 @@ class Follower:
     @cached_property
     def clocks(self) -> list[ast.Call]:
         nodes = (one for statement in self.reached() for part in _header(statement) for one in ast.walk(part))
-        calls = (one for one in nodes if isinstance(one, ast.Call) and not one.args)
-        return [one for one in calls if called_name(one).removesuffix("_ns") in _CLOCKS]
+        return [
+            one
+            for one in nodes
+            if isinstance(one, ast.Call)
+            if (called_name(one).removesuffix("_ns") in _CLOCKS and not one.args)
+            or called_name(one).endswith("elapsed_time")
+        ]
 
     def _reads(self, node: ast.AST) -> frozenset[Hashable]:
         """All that an expression's value may depend on."""

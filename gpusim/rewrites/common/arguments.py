@@ -37,7 +37,7 @@ def changing(steps: Steps, *ways: str) -> Changing:
 
 
 def changes_are_known(steps: Steps) -> bool:
-    return all(launch.changes is not None for launch in launches_in(steps))
+    return all(launch.changes is not None for launch in launches_in(steps)) and not changing(steps, "unknown")
 
 
 def arguments_of(found: Changing) -> str:
