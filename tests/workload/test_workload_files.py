@@ -93,7 +93,7 @@ def test_the_sample_and_the_manual_cover_every_key(paths, pattern):
 
 
 def test_the_manuals_file_and_python_examples_are_one_program(tmp_path):
-    manual = (ROOT / "docs" / "workloads.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "describing.md").read_text("utf-8")
     files, scripts = (
         re.findall(rf"```{language}\n(.*?)```", manual, re.DOTALL) for language in ("toml", "python")
     )

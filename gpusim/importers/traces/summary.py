@@ -57,7 +57,7 @@ class Totals(Struct, frozen=True, kw_only=True):
 
 
 class TraceSummary(Totals, frozen=True, kw_only=True):
-    """The totals, and how the workload was made from one context; docs/traces.md explains each field."""
+    """The totals, and how the workload was made from one context; docs/trace-import.md explains each field."""
 
     process: int
     device: int
