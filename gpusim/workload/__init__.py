@@ -2,7 +2,17 @@
 
 from gpusim.workload.facts import Change, Need, Use
 from gpusim.workload.items import Items
-from gpusim.workload.kernels import Arguments, Child, Counted, Function, ItemLoop, Kernel, Offload, Share
+from gpusim.workload.kernels import (
+    Arguments,
+    Child,
+    Counted,
+    Function,
+    ItemArray,
+    ItemLoop,
+    Kernel,
+    Offload,
+    Share,
+)
 from gpusim.workload.program import LAUNCHERS, Workload
 from gpusim.workload.steps import (
     Copy,
@@ -28,6 +38,7 @@ __all__ = [
     "Function",
     "Graph",
     "Host",
+    "ItemArray",
     "ItemLoop",
     "Items",
     "Kernel",

@@ -10,7 +10,18 @@ from gpusim.errors import GpusimError, shorten, unknown
 from gpusim.units import LARGEST_VALUE, parse_bytes, parse_us
 from gpusim.workload.data import Data
 from gpusim.workload.facts import READBACK_USES, SCOPES, WAYS_TO_CHANGE, Change, Need, Use
-from gpusim.workload.kernels import Arguments, Child, Counted, Function, ItemLoop, Kernel, Offload, Share
+from gpusim.workload.kernels import (
+    ITEM_ACCESSES,
+    Arguments,
+    Child,
+    Counted,
+    Function,
+    ItemArray,
+    ItemLoop,
+    Kernel,
+    Offload,
+    Share,
+)
 from gpusim.workload.program import LAUNCHERS
 
 Rule = Callable[[Any], object]
@@ -125,6 +136,10 @@ _RULES: dict[str, Rule] = {
     "kind": one_of("independent", "summed", "dependent", "unknown"),
     "reason": _text,
     **dict.fromkeys(["longest", "typical"], _number(0)),
+    **dict.fromkeys(["divergence", "together"], _number(1, whole=False)),
+    "accessed": _list_of(table_of(ItemArray)),
+    **dict.fromkeys(["accesses", "sectors"], _number(0, whole=False)),
+    "access": one_of(*ITEM_ACCESSES),
     "share": table_of(Share),
     "by": one_of("group", "short", "pieces", "items"),
     "threads": _number(1),

@@ -13,6 +13,7 @@ from gpusim.workload.data import Data
 from gpusim.workload.items import Items, read_items
 
 Shape = int | Sequence[int]
+ITEM_ACCESSES = ("read", "written", "atomic")
 
 
 class Arguments(Data, frozen=True):
@@ -69,12 +70,28 @@ class Share(Data, frozen=True):
     threshold: int = 0
 
 
+class ItemArray(Data, frozen=True):
+    """How the items of an uneven loop use one array, of which a launch touches `size` bytes.
+
+    An item makes `accesses` to addresses that the items just before did not use, and `sectors` of them go to a
+    32-byte sector that those did not use either.
+    `access` is "read", "written" or "atomic".
+    """
+
+    accesses: float
+    sectors: float
+    size: int | str
+    access: str = "read"
+
+
 class ItemLoop(Data, frozen=True):
     """What is known of a kernel's uneven loop.
 
     `kind` says how its items relate: "independent", "summed", "dependent" or "unknown", the last two for a `reason`.
     `instructions` and `fetches` are those of one item. With `varies`, the counts change from launch to launch.
-    `longest` and `typical` stand in for `items` where the loop cannot be shared out.
+    `longest` and `typical` stand in for `items` where the loop cannot be shared out. Where inner loops differ in
+    length, the longest of a warp's items takes `divergence` times as long as a mean one. A thread issues the loads of
+    `together` items before it waits for any.
     """
 
     at: str = ""
@@ -85,6 +102,12 @@ class ItemLoop(Data, frozen=True):
     varies: bool = False
     longest: int = 0
     typical: int = 0
+    divergence: float = 1
+    together: float = 1
+    accessed: Sequence[ItemArray] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "accessed", tuple(self.accessed))
 
 
 class Counted(Data, frozen=True):

@@ -16,7 +16,17 @@ from gpusim.workload.checks import DEEPEST_NESTING, NESTED_TOO_DEEPLY, check
 from gpusim.workload.data import Data
 from gpusim.workload.facts import Change, Need, Use
 from gpusim.workload.items import Items, read_items
-from gpusim.workload.kernels import Arguments, Child, Counted, Function, ItemLoop, Kernel, Offload, Share
+from gpusim.workload.kernels import (
+    Arguments,
+    Child,
+    Counted,
+    Function,
+    ItemArray,
+    ItemLoop,
+    Kernel,
+    Offload,
+    Share,
+)
 from gpusim.workload.program import Workload
 from gpusim.workload.steps import Step
 
@@ -35,10 +45,16 @@ _TABLES: dict[str, type[Data]] = {
     "share": Share,
     "timed_as": Kernel,
 }
-_LISTS: dict[str, type[Data]] = {"children": Child, "uses": Use, "needs": Need, "changes": Change}
+_LISTS: dict[str, type[Data]] = {
+    "children": Child,
+    "uses": Use,
+    "needs": Need,
+    "changes": Change,
+    "accessed": ItemArray,
+}
 _KINDS: list[Any] = [Workload, *_LISTS.values(), *_TABLES.values(), *_STEPS.values()]
 _FIELDS = {kind: {field.encode_name: field for field in fields(kind)} for kind in _KINDS}
-_ANY_CASE = {"launcher", "joined", "aggregate", "copy", "on", "scope", "how", "use", "kind", "by"}
+_ANY_CASE = {"launcher", "joined", "aggregate", "copy", "on", "scope", "how", "use", "kind", "by", "access"}
 
 
 def read_workload(path: Path) -> Workload:

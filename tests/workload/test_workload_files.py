@@ -17,6 +17,7 @@ from gpusim.workload import (
     Function,
     Graph,
     Host,
+    ItemArray,
     ItemLoop,
     Kernel,
     Launch,
@@ -86,7 +87,9 @@ def test_the_format_1_sample_still_means_the_same():
 def test_the_sample_and_the_manual_cover_every_key(paths, pattern):
     kinds = (Workload, Kernel, Arguments, Function, Child, Offload, *get_args(Step))
     keys = {
-        key for kind in (*kinds, ItemLoop, Share, Use, Need, Change) for key in kind.__struct_encode_fields__
+        key
+        for kind in (*kinds, ItemLoop, ItemArray, Share, Use, Need, Change)
+        for key in kind.__struct_encode_fields__
     }
     content = "".join(path.read_text("utf-8") for path in paths)
     assert [key for key in keys if not re.search(pattern.format(key, key), content)] == []

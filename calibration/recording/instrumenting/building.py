@@ -76,21 +76,30 @@ def links_device_runtime(kernel: Any) -> bool:
 def build(kernel: Any, capability: Capability) -> Instrumented:
     """Raises CannotWatch where a copy could not be watched, or might not do what the kernel does."""
     library = kernel.library
-    if kernel.debug:
-        raise CannotWatch("it is compiled with debug=True")
-    if links_device_runtime(kernel):
-        raise CannotWatch("it links the device runtime, and its children cannot be followed")
     typed = kernel if kernel._type_annotation else _compiled_again(kernel, capability)
     loops = loops_of(functions_of(typed))
     modules = _ptx(typed.library, loops, capability)
-    for module in modules if library._linking_files else []:
-        for name, space in module_variables(module).items():
-            if not _CONSTANT_TABLES.search(name):
-                raise CannotWatch(f"it links code with a {space} variable, which a copy would not share")
+    if library._linking_files:
+        _refuse_variables(modules)
     blocks: list[Block] = []
     modules = [instrument(one.replace(typed.entry_name, kernel.entry_name), blocks) for one in modules]
     verdicts = [_verdict(loop) for loop in loops]
     return Instrumented(modules, blocks, loops, verdicts, library.needs_cudadevrt, capability)
+
+
+def linked_ptx(library: Any, capability: Capability) -> list[str]:
+    """The PTX of a kernel and of all that it links, apart from the device runtime."""
+    linked = [one for one in library._linking_files if "cudadevrt" not in Path(_name(one)).name]
+    modules = [library.get_asm_str(capability).rstrip("\0"), *(_ptx_of(one, capability) for one in linked)]
+    _refuse_variables(modules)
+    return modules
+
+
+def _refuse_variables(modules: list[str]) -> None:
+    for module in modules:
+        for name, space in module_variables(module).items():
+            if not _CONSTANT_TABLES.search(name):
+                raise CannotWatch(f"it links code with a {space} variable, which a copy would not share")
 
 
 def _verdict(loop: Loop) -> Verdict:
@@ -130,19 +139,18 @@ def _text(linked: Any) -> str:
     return data if isinstance(data, str) else str(data.decode(errors="replace").rstrip("\0"))
 
 
+def _ptx_of(linked: Any, capability: Capability) -> str:
+    if _kind(linked) == "ptx":
+        return _text(linked)
+    if _kind(linked) == "cu":
+        return str(nvrtc.compile(_text(linked), _name(linked), capability)[0].code.decode().rstrip("\0"))
+    raise CannotWatch(f"it links {Path(_name(linked)).name}, which is already machine code")
+
+
 def _ptx(library: Any, loops: list[Loop], capability: Capability) -> list[str]:
     """The PTX of the kernel and of all that it links, made by the steps that made the real kernel."""
     merged = {one for one in library._linking_files if library._lto and _kind(one) in ("cu", "ltoir")}
-    apart = []
-    for linked in library._linking_files - merged:
-        if _kind(linked) == "ptx":
-            apart.append(_text(linked))
-        elif _kind(linked) == "cu":
-            apart.append(
-                nvrtc.compile(_text(linked), _name(linked), capability)[0].code.decode().rstrip("\0")
-            )
-        else:
-            raise CannotWatch(f"it links {Path(_name(linked)).name}, which is already machine code")
+    apart = [_ptx_of(one, capability) for one in library._linking_files - merged]
     copy = with_attributes(library, _linking_files=merged, needs_cudadevrt=False)
     if loops:
         marked = [_marked(module, loops) for module in library.llvm_strs]

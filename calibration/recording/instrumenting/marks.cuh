@@ -6,6 +6,15 @@ const unsigned NOBODY = 0, MANY_BLOCKS = ~0u;
 __device__ inline unsigned thread_mark(unsigned thread) { return (thread + 1) << 1; }
 __device__ inline unsigned thread_of(unsigned mark) { return (mark >> 1) - 1; }
 
+__device__ inline u64 now_ns() {
+  u64 time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+__device__ inline unsigned block_threads() { return blockDim.x * blockDim.y * blockDim.z; }
+__device__ inline unsigned flat_block() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
+__device__ inline unsigned flat_thread() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+
 const unsigned PIECE_BYTES = 4096, SECTOR_BYTES = 32;
 
 // One mark for each 2^cell_shift bytes from the address `origin`, in one piece of every `every`.

@@ -1,17 +1,18 @@
 """Rewrites PTX so that it reports its global accesses, and counts its basic blocks and its loops' trips.
 
-The functions that it calls are in touch.cu.
+The functions that it calls are in touch.cu, or in children.cu for a kernel that launches others.
 """
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 
 from calibration.recording.instrumenting.control_flow import natural_loops
 
 TRIP_MARK = "// gpusim trip "
-READ, WRITE = 1, 2
+READ, WRITE, IN_LOOP = 1, 2, 4
 WARP_THREADS = 32
 
 _DECLARATIONS = """
@@ -19,6 +20,11 @@ _DECLARATIONS = """
 .extern .func (.param .b64 counters) gpusim_visits();
 .extern .func (.param .b64 counters) gpusim_trips();
 """
+_BOTH_ENDS = """
+.extern .func gpusim_enter(.param .b32 kernel);
+.extern .func gpusim_leave();
+"""
+_ENTER = "{{ .param .b32 kernel; st.param.b32 [kernel], {number}; call gpusim_enter, (kernel); }}"
 _PROLOGUE = """
 .reg .b64 %gpusim_visits, %gpusim_trips, %gpusim_wide;
 .reg .b32 %gpusim_skip, %gpusim_lanes, %gpusim_below;
@@ -59,6 +65,14 @@ _VARIABLE = re.compile(r"^[^\n(/]*\.(global|const)\s[^\n(=;]*?([\w$]+)\s*(?:\[\d
 _KINDS = {"ld": READ, "ldu": READ, "st": WRITE, "atom": READ | WRITE, "red": READ | WRITE}
 _UNREADABLE = ("cp.", "tex.", "tld4.", "suld.", "sust.", "sured.", "wmma.load", "wmma.store", "multimem.")
 _ENDS = ("bra", "brx", "ret", "exit", "trap")
+# About how many ordinary instructions one of these stands for: it becomes a routine, or runs on a narrow unit.
+_LONG_INSTRUCTIONS = {
+    re.compile(r"(div|rem)\.[su]64"): 40,
+    re.compile(r"(div|rem)\.[su]|(div|sqrt|rcp)\.r.*f64"): 20,
+    re.compile(r"(div|sqrt|rcp)\.r"): 8,
+    re.compile(r".*\.(approx|full)|cvt.*\.f(32|64)"): 4,
+}
+_SHORTEST_ROUTINE = 8
 
 
 class CannotWatch(Exception):
@@ -67,13 +81,24 @@ class CannotWatch(Exception):
 
 @dataclass
 class Block:
-    """A basic block. `trips` has the marks of each source loop in it; `repeats` those of the loop that it is in."""
+    """A basic block. `trips` has the marks of each source loop in it; `repeats` those of the loop that it is in.
+
+    `stores` includes atomics. `expansion` is what its long instructions stand for, beyond one instruction each.
+    """
 
     instructions: int = 0
     loads: int = 0
     branches: int = 0
+    stores: int = 0
+    expansion: int = 0
+    calls_routine: bool = False
     trips: Counter[int] = field(default_factory=Counter)
     repeats: set[int] = field(default_factory=set)
+
+    @property
+    def overlapped(self) -> int:
+        """The iterations that need no wait of their own for loads, since the compiler unrolled them into one run."""
+        return 0 if self.stores or self.calls_routine else max(0, self.trips.total() - 1)
 
 
 @dataclass
@@ -97,15 +122,39 @@ def module_variables(ptx: str) -> dict[str, str]:
 def instrument(ptx: str, blocks: list[Block]) -> str:
     """The rewritten module. Its basic blocks are added to `blocks`, where their indices are their counters'."""
     variables = set(module_variables(ptx))
-    header = re.search(r"^\s*\.address_size 64\b", ptx, re.MULTILINE)
-    if not header:
-        raise CannotWatch("its PTX does not use 64-bit addresses")
-    parts, position = [ptx[: header.end()], _DECLARATIONS], header.end()
+    position = _after_header(ptx)
+    parts = [ptx[:position], _DECLARATIONS]
     while start := _FUNCTION_START.search(ptx, position):
         statements, end = _body(ptx, start.end())
         parts += [ptx[position : start.end()], *_rewritten(statements, variables, blocks), "}"]
         position = end
     return "\n".join([*parts, ptx[position:]])
+
+
+def with_calls_at_both_ends(ptx: str, kernels: list[str]) -> str:
+    """The module, with each thread reporting its start and its end. Its kernels' names are added to `kernels`."""
+    position = _after_header(ptx)
+    parts = [ptx[:position], _BOTH_ENDS]
+    while start := _FUNCTION_START.search(ptx, position):
+        statements, end = _body(ptx, start.end())
+        parts.append(ptx[position : start.end()])
+        if entry := re.match(r"\.entry\s+([\w$]+)", start[0]):
+            parts.append(_ENTER.format(number=len(kernels)))
+            kernels.append(entry[1])
+        for one in statements:
+            if one.verb == "exit" or (entry and one.verb == "ret"):
+                guard = f"@{'!' * one.negated}{one.predicate} " if one.predicate else ""
+                parts.append(f"{guard}call gpusim_leave, ();")
+            parts.append(one.text)
+        parts.append("}")
+        position = end
+    return "\n".join([*parts, ptx[position:]])
+
+
+def _after_header(ptx: str) -> int:
+    if header := re.search(r"^\s*\.address_size 64\b", ptx, re.MULTILINE):
+        return header.end()
+    raise CannotWatch("its PTX does not use 64-bit addresses")
 
 
 def _body(ptx: str, position: int) -> tuple[list[_Statement], int]:
@@ -172,7 +221,10 @@ def _rewritten(statements: list[_Statement], variables: set[str], blocks: list[B
                 reports.append(touch[1])
                 accesses += 1
                 block.loads += statement.verb in ("ld", "ldu")
+                block.stores += statement.verb not in ("ld", "ldu")
             block.instructions += _is_executed(statement)
+            block.expansion += _length(statement.opcode) - 1
+            block.calls_routine |= _length(statement.opcode) >= _SHORTEST_ROUTINE
             block.branches += statement.verb in ("bra", "brx")
             lines.append(statement.text)
         if reports:
@@ -188,6 +240,11 @@ def _is_leaving(statement: _Statement) -> bool:
 def _is_executed(statement: _Statement) -> bool:
     """Parameters are read in place or passed in registers, and cost no instruction."""
     return bool(statement.opcode) and ".param" not in statement.opcode
+
+
+@cache
+def _length(opcode: str) -> int:
+    return next((length for kind, length in _LONG_INSTRUCTIONS.items() if kind.match(opcode)), 1)
 
 
 def _addresses_of(variables: set[str], statements: list[_Statement]) -> set[str]:
@@ -230,6 +287,6 @@ def _touch(statement: _Statement, constants: set[str], number: int, in_loop: boo
         keep_skip="ld.param.b32 %gpusim_skip, [skip];" if in_loop else "",
         noted=noted,
         bytes=int(element[1]) // 8 * (2 if element[2] else 1) * (int(vector[1]) if vector else 1),
-        kind=_KINDS[statement.verb],
+        kind=_KINDS[statement.verb] | IN_LOOP * in_loop,
     )
     return note, report.replace("$done", f"$gpusim_{number}")

@@ -1,5 +1,6 @@
 // Linked to an instrumented kernel, whose PTX calls these functions. Follows marks.cuh.
-const unsigned READ = 1, WRITE = 2, OUTSIDE = 1, THINNED = 2, MOST_DIMENSIONS = 4;
+const unsigned READ = 1, WRITE = 2, IN_LOOP = 4, OUTSIDE = 1, THINNED = 2, MOST_DIMENSIONS = 4;
+const unsigned FOLLOWED_THREADS = 251, SECTOR_BITS = 4, ADDRESS_BITS = 7;
 
 // An array argument. `dimensions` is 0 unless another argument lies in its gaps; the widest stride comes first.
 struct Span {
@@ -14,30 +15,29 @@ struct Span {
   }
 };
 
+// How one thread's loops went through one array, as locality.py reads it.
+struct Trail {
+  unsigned owner, accesses, repeats, new_sectors, sectors[1 << SECTOR_BITS], addresses[1 << ADDRESS_BITS];
+};
+
 struct Watch {
   Span *spans;
   u64 *flags, *visits;
   unsigned *trips;
+  Trail *trails;
   u64 deadline_ns;
   unsigned span_count, stripes, basic_blocks, loops, every_blocks;
 };
 __device__ Watch gpusim_watch;
 
-static __device__ u64 now_ns() {
-  u64 time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-static __device__ unsigned block_threads() { return blockDim.x * blockDim.y * blockDim.z; }
-static __device__ unsigned flat_block() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
-static __device__ unsigned flat_thread() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 static __device__ void set(u64 *flags, u64 flag) {
   if (!(*flags & flag)) atomicOr(flags, flag);
 }
 
 extern "C" __global__ void gpusim_start(Span *spans, u64 span_count, u64 *flags, u64 allowed_ns, u64 *visits,
-                                        u64 stripes, u64 basic_blocks, unsigned *trips, u64 loops, u64 every_blocks) {
-  gpusim_watch = {spans, flags, visits, trips, now_ns() + allowed_ns, (unsigned)span_count, (unsigned)stripes,
+                                        u64 stripes, u64 basic_blocks, unsigned *trips, u64 loops, u64 every_blocks,
+                                        Trail *trails) {
+  gpusim_watch = {spans, flags, visits, trips, trails, now_ns() + allowed_ns, (unsigned)span_count, (unsigned)stripes,
                   (unsigned)basic_blocks, (unsigned)loops, (unsigned)every_blocks};
 }
 
@@ -67,6 +67,25 @@ static __device__ void mark(unsigned *cell) {
   }
 }
 
+// Whether a value is still in a small table of the latest ones. Afterwards it is.
+static __device__ bool recurs(unsigned value, unsigned *table, unsigned bits) {
+  unsigned *place = table + (value * 2654435761u >> (32 - bits)), before = *place;
+  *place = value;
+  return before == value;
+}
+
+// A set of trails, one for each array, belongs to the first thread that claims the first of them.
+static __device__ void follow(unsigned array, u64 address) {
+  unsigned thread = flat_block() * block_threads() + flat_thread() + 1;
+  Trail *trails = gpusim_watch.trails + thread % FOLLOWED_THREADS * gpusim_watch.span_count, &trail = trails[array];
+  unsigned owner = trails->owner;
+  if (owner != thread && (owner || atomicCAS(&trails->owner, 0, thread))) return;
+  trails->owner = thread;  // The atomic went past this SM's cache.
+  bool is_first = !trail.accesses++;
+  if (recurs(address, trail.addresses, ADDRESS_BITS)) trail.repeats++;
+  else trail.new_sectors += !recurs(address / SECTOR_BYTES, trail.sectors, SECTOR_BITS) && !is_first;
+}
+
 // Marks one access. Returns how many accesses in loops the thread is to skip: none until time runs out.
 extern "C" __device__ unsigned gpusim_touch(u64 address, unsigned bytes, unsigned kind) {
   Span *span = nullptr;
@@ -79,8 +98,11 @@ extern "C" __device__ unsigned gpusim_touch(u64 address, unsigned bytes, unsigne
     }
     if (!span) set(gpusim_watch.flags, OUTSIDE);
   }
+  u64 time = now_ns();
   if (span) {
-    if (kind == (READ | WRITE)) set(&span->is_atomic, 1);
+    if (kind & IN_LOOP && gpusim_watch.trails && time < gpusim_watch.deadline_ns)
+      follow(span - gpusim_watch.spans, address);
+    if (kind & READ && kind & WRITE) set(&span->is_atomic, 1);
     u64 end = min(address + bytes, span->start + span->bytes);
 #pragma unroll 1
     for (; address < end; address += 1u << span->reads.cell_shift) {
@@ -88,7 +110,6 @@ extern "C" __device__ unsigned gpusim_touch(u64 address, unsigned bytes, unsigne
       if (kind & WRITE) mark(span->writes.at(address));
     }
   }
-  u64 time = now_ns();
   if (time < gpusim_watch.deadline_ns) return 0;
   set(gpusim_watch.flags, THINNED);
   // The gap varies, or it would fall on the same access of a loop each time.

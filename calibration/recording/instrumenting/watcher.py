@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver as bindings
@@ -14,7 +15,13 @@ from numba.cuda.cudadrv import driver
 from numba.cuda.dispatcher import _Kernel
 
 from calibration.recording.instrumenting.arguments import Prepared, prepare
-from calibration.recording.instrumenting.building import Instrumented, build, device_code
+from calibration.recording.instrumenting.building import (
+    Instrumented,
+    build,
+    device_code,
+    links_device_runtime,
+)
+from calibration.recording.instrumenting.children import Census, Counting, build_counting
 from calibration.recording.instrumenting.counters import Counters
 from calibration.recording.instrumenting.device import Queue, checked
 from calibration.recording.instrumenting.ptx import WARP_THREADS, CannotWatch
@@ -47,7 +54,7 @@ class Watcher:
         self.most_bytes, self.most_s, self.spent_s = most_bytes, most_s, 0.0
         self._plain_launch = plain_launch
         self._history = History()
-        self._built: dict[Any, Instrumented | str] = {}
+        self._built: dict[Any, Instrumented | Counting | str] = {}
         self._modules: dict[tuple[Any, int], Any] = {}
         self._context: Any = None
         self._tally: Any = None
@@ -84,14 +91,14 @@ class Watcher:
             try:
                 queue = Queue(stream)
                 self._require_time_and_place(queue, math.prod(griddim) * math.prod(blockdim), plain_s or 0)
-                started = self._start(kernel, args, griddim, blockdim, sharedmem, number, queue)
+                prepared, read_facts = self._start(kernel, args, griddim, blockdim, sharedmem, number, queue)
             except (
                 Exception
             ) as error:  # The kernel has not run. If the script is at fault, Numba now tells it so.
                 self.spent_s += time.perf_counter() - start_s
                 facts = LaunchFacts(number, unknown=_reason(error))
             else:
-                facts = self._finish(*started, queue)
+                facts = _finish(number, prepared, read_facts)
                 self.spent_s += time.perf_counter() - start_s
                 return facts
         self._plain_launch(kernel, args, griddim, blockdim, stream, sharedmem)
@@ -119,39 +126,39 @@ class Watcher:
         shared_bytes: int,
         number: int,
         queue: Queue,
-    ) -> tuple[Prepared, Marking, Counters]:
+    ) -> tuple[Prepared, Callable[[], LaunchFacts]]:
         """Launches the instrumented kernel, as its last step."""
         blocks, threads = math.prod(grid), math.prod(block)
         code, module = self._load(kernel, self._register_limit(blocks if kernel.cooperative else 1, threads))
         prepared = prepare(kernel, args, queue.stream)
+        function, start = (module.get_function(name) for name in (kernel.entry_name, "gpusim_start"))
+        if isinstance(code, Counting):
+            census = Census(code, queue)
+            queue.launch(start, 1, 1, census.buffer.address)
+            queue.launch(function, grid, block, *prepared.flat)
+            return prepared, partial(census.facts, number, queue)
+
         most_bytes = min(self.most_bytes, (checked(bindings.cuMemGetInfo()) + self.held_bytes) // 2)
         share_bytes = max(int(most_bytes * _MEMORY_SHARE), 1)
         self._history.make_room(most_bytes - 2 * share_bytes)
         marking = Marking(number, threads, plan_shadows(prepared.spans, share_bytes), queue)
-        counters = Counters(code, blocks, threads, share_bytes, queue)
+        positions = [shadow.span.position for shadow in marking.shadows]
+        counters = Counters(code, blocks, threads, positions, share_bytes, queue)
 
         flags, allowed_ns = marking.table.address, int(min(self.most_s * _TIME_SHARE, 1e6) * 1e9)
         watch = flags + 8, len(marking.shadows), flags, allowed_ns, *counters.arguments()
-        function = module.get_function(kernel.entry_name)
-        queue.launch(module.get_function("gpusim_start"), 1, 1, *watch)
+        queue.launch(start, 1, 1, *watch)
         shape = LaunchConfig(
             grid=grid, block=block, shmem_size=shared_bytes, **{_COOPERATIVE: kernel.cooperative}
         )
         launch(queue.stream, shape, function.kernel, *prepared.flat)
-        return prepared, marking, counters
+        return prepared, partial(self._facts, marking, counters, queue)
 
-    def _finish(self, prepared: Prepared, marking: Marking, counters: Counters, queue: Queue) -> LaunchFacts:
-        for copy_back in prepared.copies_back:
-            copy_back()
-        try:
-            arrays = marking.finish(self._tally, queue)
-            needs, since = self._history.add(marking, self._tally, queue)
-            facts = LaunchFacts(marking.number, None, arrays, needs, since, marking.outside, marking.sampled)
-            return counters.added_to(facts, queue)
-        except (
-            Exception
-        ) as error:  # A kernel's own fault stays with the context, and the script meets it as usual.
-            return LaunchFacts(marking.number, unknown=_reason(error))
+    def _facts(self, marking: Marking, counters: Counters, queue: Queue) -> LaunchFacts:
+        arrays = marking.finish(self._tally, queue)
+        needs, since = self._history.add(marking, self._tally, queue)
+        facts = LaunchFacts(marking.number, None, arrays, needs, since, marking.outside, marking.sampled)
+        return counters.added_to(facts, queue)
 
     def _register_limit(self, resident_blocks: int, block_threads: int) -> int:
         """The most registers a thread may have if this many blocks are to be on the card at once."""
@@ -161,14 +168,18 @@ class Watcher:
         registers = device.MAX_REGISTERS_PER_BLOCK // 4 // (-(-warps // 4) * WARP_THREADS)
         return int(min(registers // 8 * 8, _MOST_REGISTERS))
 
-    def _load(self, kernel: Any, most_registers: int) -> tuple[Instrumented, Any]:
+    def _load(self, kernel: Any, most_registers: int) -> tuple[Instrumented | Counting, Any]:
         capability = kernel.library._ensure_cc(None)
         try:
             if kernel not in self._built:
                 lines = kernel.library.get_asm_str(capability).count("\n")
                 if self.spent_s + lines / _PTX_LINES_BUILT_A_SECOND > self.most_s:
                     raise CannotWatch("it is too large to be compiled again in the time that was left")
-                self._built[kernel] = build(kernel, capability)
+                if kernel.debug:
+                    raise CannotWatch("it is compiled with debug=True")
+                self._built[kernel] = (build_counting if links_device_runtime(kernel) else build)(
+                    kernel, capability
+                )
             if isinstance(code := self._built[kernel], str):
                 raise CannotWatch(code)
             if (kernel, most_registers) not in self._modules:
@@ -183,6 +194,16 @@ class Watcher:
             linker.add_ptx(device_code("tally.cu", capability).encode())
             self._tally = self._context.create_module_image(linker.complete())
         return code, self._modules[kernel, most_registers]
+
+
+def _finish(number: int, prepared: Prepared, read_facts: Callable[[], LaunchFacts]) -> LaunchFacts:
+    for copy_back in prepared.copies_back:
+        copy_back()
+    try:
+        return read_facts()
+    except Exception as error:
+        # A kernel's own fault stays with the context, and the script meets it as usual.
+        return LaunchFacts(number, unknown=_reason(error))
 
 
 def _reason(error: Exception) -> str:

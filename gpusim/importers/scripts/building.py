@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from gpusim.engine import simulate
 from gpusim.importers.scripts.buffers import Buffers
 from gpusim.importers.scripts.changes import changes_of
+from gpusim.importers.scripts.children import with_children
 from gpusim.importers.scripts.dataflow import Dataflow, is_independent
 from gpusim.importers.scripts.events import Event
 from gpusim.importers.scripts.folding import Folded, Slot, slots_in
 from gpusim.importers.scripts.host_use import HostUse, is_download
-from gpusim.importers.scripts.kernel_facts import CompiledFacts
+from gpusim.importers.scripts.kernel_facts import CompiledFacts, LaunchFacts
 from gpusim.importers.scripts.kernels import argument_counts, operator_name, owners_names, with_facts
 from gpusim.importers.scripts.library_calls import used_by_libraries
 from gpusim.importers.scripts.mapped_memory import host_may_use_mapped
@@ -106,7 +107,24 @@ class Builder:
                 self.kernels[name] = replace(
                     self.kernels[name], launch_cost=_time(self._mean_ns(alike[0], "call_ns"))
                 )
+        self.counted = {
+            name: found_in for name in by_kernel if (found_in := self._counted(name, observation))
+        }
+        for name, counted in self.counted.items():
+            self.kernels = with_children(self.kernels, name, counted)
+        if not any(map(self.has_unseen_work, slots)):
+            self.kernels.pop(UNSEEN_KERNEL, None)
         self.written = {slot: list(self._slot(slot)) for slot in slots}
+
+    def _counted(self, name: str, observation: Observation) -> list[LaunchFacts]:
+        """The launches of a kernel whose children were counted, if there were any children."""
+        own = [one for one in observation.launches if self.kernel_names.get(one.number) == name]
+        counted = [one for one in own if one.children is not None]
+        return counted if any(one.children for one in counted) else []
+
+    def has_unseen_work(self, slot: Slot) -> bool:
+        uses = self.uses[slot]
+        return bool(uses) and uses[-1].operation.name == UNSEEN_KERNEL and uses[0].kernel not in self.counted
 
     def steps(self, parts: Sequence[Folded]) -> Iterator[Step]:
         for before, part, after in zip([None, *parts], parts, [*parts[1:], None], strict=False):
@@ -241,9 +259,8 @@ class Builder:
 
     def _unseen(self, slot: Slot, stream: str, at: str) -> Iterator[Launch]:
         """The work that kept the card busy after this launch, and that no profiler shows."""
-        for use in self.uses[slot]:
-            if use.operation.name == UNSEEN_KERNEL:
-                yield Launch(use.kernel, stream, at=at, changes=())
+        if self.has_unseen_work(slot):
+            yield Launch(self.uses[slot][-1].kernel, stream, at=at, changes=())
 
     def _launch(self, slot: Slot, action: Action, stream: str, at: str) -> Launch:
         first, compiled = slot.events[0], self._compiled(slot)

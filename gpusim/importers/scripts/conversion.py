@@ -196,6 +196,8 @@ def _from_source(
     }
     builder = Builder(observation, found, folded, costs, on_link(profile, workload).with_values(**host))
     workload = replace(workload, kernels=builder.kernels, steps=list(builder.steps(whole_counts(folded))))
+    if limits := [one.pending_launch_limit for launches in builder.counted.values() for one in launches]:
+        workload = replace(workload, pending_launch_limit=max(limits))
     try:
         check(workload)
     except GpusimError:
@@ -264,19 +266,30 @@ def _about_irregular_work(builder: Builder) -> Iterator[str]:
 
 def _about_children(observation: Observation, builder: Builder) -> Iterator[str]:
     how = "To ask about them, keep the workload with -o, and describe them under their parent's `children`."
-    busy = {
-        uses[0].kernel: None
-        for uses in builder.uses.values()
-        if uses and uses[-1].operation.name == UNSEEN_KERNEL
-    }
+    busy = {uses[0].kernel: None for slot, uses in builder.uses.items() if builder.has_unseen_work(slot)}
     if busy:
         yield (
             f"After {shorten(', '.join(busy), 80)}, the card stays busy with GPU work that no profiler shows, probably "
             f"child kernels. The kernel {UNSEEN_KERNEL} stands for it, and no rewrite shortens that. {how}"
         )
+    for name, launches in builder.counted.items():
+        children = [one for launch in launches for one in launch.children or ()]
+        grids, generations = sum(one.grids for one in children), max(one.generation for one in children)
+        yield (
+            f"Each launch of {shorten(name)} starts about {grids / len(launches):,.0f} child grids"
+            + f", in {generations} generations" * (generations > 1)
+            + ". No profiler shows them, so they were counted and timed in a copy of the kernel."
+        )
+    counted = {
+        builder.kernel_names.get(one.number) for one in observation.launches if one.children is not None
+    }
     kernels = observation.watch.kernels
     for number, name in builder.names.items():
-        if (compiled := kernels[number].compiled) and compiled.device_runtime and name not in busy:
+        if (
+            (compiled := kernels[number].compiled)
+            and compiled.device_runtime
+            and name not in (*busy, *counted)
+        ):
             yield (
                 f"{shorten(name)} links the device runtime, so there may be unseen GPU work: no profiler shows child "
                 f"kernels. {how}"

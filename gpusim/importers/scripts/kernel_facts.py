@@ -21,12 +21,17 @@ class ArrayUse(Struct, frozen=True, omit_defaults=True):
     """The distinct 32-byte sectors of one argument that a launch touched, in bytes.
 
     The arrays of a tuple share its position and are added up. An atomic both reads and writes.
+    Some threads were `followed` through this many accesses in loops, of which `repeats` went to an address that the
+    thread had used lately, and `new_sectors` to a sector that it had not.
     """
 
     position: int
     bytes_read: int = 0
     bytes_written: int = 0
     atomic: bool = False
+    followed: int = 0
+    repeats: int = 0
+    new_sectors: int = 0
 
 
 class Need(Struct, frozen=True):
@@ -99,7 +104,9 @@ class LoopFacts(Struct, frozen=True, omit_defaults=True):
     `inside` is the index, in the launch's `loops`, of the loop around this one; an inner loop's trips are added
     up over all trips of the outer one. `instructions` and `loads` are the PTX instructions and global loads of a mean
     trip, without inner loops; they are 0 for a loop that was unrolled away, whose work counts for the one around it.
-    `reason` says why the items are "dependent", or why that is "unknown".
+    `reason` says why the items are "dependent", or why that is "unknown". `stores` includes atomics, and `expansion` is
+    how many more instructions a trip's divisions, roots and conversions stand for. `overlapped` is the share of trips
+    whose loads the compiler could issue together with those of the trip before.
     """
 
     trips: Trips
@@ -110,10 +117,31 @@ class LoopFacts(Struct, frozen=True, omit_defaults=True):
     items: Dependence = "unknown"
     reason: str = ""
     loads: float = 0
+    stores: float = 0
+    expansion: float = 0
+    overlapped: float = 0
+
+
+class ChildFacts(Struct, frozen=True):
+    """The grids of one kernel that those of `parent` launched, in one generation. The host's grid has no name.
+
+    `blocks`, `threads` and the blocks' `work_ns` are sums over them all. `stream` is the one that most went into.
+    """
+
+    kernel: str
+    parent: str
+    generation: int
+    stream: str
+    grids: int
+    blocks: int
+    threads: int
+    work_ns: int
 
 
 class LaunchFacts(Struct, frozen=True, omit_defaults=True):
-    """What one launch did. Where `unknown` gives a reason, it ran plainly and the other fields say nothing.
+    """What one launch did. Where `unknown` gives a reason, its accesses and loops were not observed.
+
+    `children` is None unless it can launch others and they were counted, under the context's `pending_launch_limit`.
 
     `needs` is complete for the watched launches numbered `needs_since` and later; of earlier ones nothing is known.
     `outside` says that it also touched global memory that belongs to no argument, so `needs` may lack something.
@@ -135,6 +163,8 @@ class LaunchFacts(Struct, frozen=True, omit_defaults=True):
     loads: float = 0
     branches: float = 0
     loops_as: int | None = None
+    children: tuple[ChildFacts, ...] | None = None
+    pending_launch_limit: int = 0
 
 
 class DeviceFunction(Struct, frozen=True):

@@ -1,7 +1,6 @@
 """Finds, in a kernel's instrumented launches, the loop whose length differs much from thread to thread."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 from statistics import fmean
 from typing import NamedTuple
 
@@ -9,7 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpusim.importers.scripts.kernel_facts import LaunchFacts, LoopFacts
-from gpusim.workload import ItemLoop, Kernel
+from gpusim.importers.scripts.loop_items import in_a_trip, item_loop
+from gpusim.workload import Kernel
 from gpusim.workload.items import MOST_THREADS
 
 # Threads loop unevenly if the longest makes this many trips, and this many times as many as the mean.
@@ -18,15 +18,18 @@ _MOST_STRIDES = 8
 
 
 class _Whole(NamedTuple):
-    """An outermost loop. `instructions` and `loads` are those of a mean trip, inner loops included."""
+    """An outermost loop, and its place among those of its launch."""
 
-    facts: LoopFacts
-    instructions: float
-    loads: float
+    launch: LaunchFacts
+    number: int
+
+    @property
+    def facts(self) -> LoopFacts:
+        return self.launch.loops[self.number]
 
     @property
     def longest_instructions(self) -> float:
-        return self.facts.trips.longest * self.instructions
+        return self.facts.trips.longest * in_a_trip(self.launch, self.number, "instructions")
 
 
 def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
@@ -46,14 +49,8 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
         return kernel
     counts = np.resize(trips.counts(), trips.threads)
     counts[counts.argmax()] = trips.longest  # A sample may lack the one thread that matters most.
-    described = ItemLoop(
-        at=f"{PurePath(facts.file).name}:{facts.line}" if facts.file and facts.line else "",
-        kind=facts.items,
-        reason=facts.reason,
-        instructions=round(loop.instructions, 1),
-        fetches=round(loop.loads, 2),
-        varies=len({(other.facts.trips.total, other.facts.trips.longest) for _, other in found}) > 1,
-    )
+    varies = len({(other.facts.trips.total, other.facts.trips.longest) for _, other in found}) > 1
+    described = replace(item_loop(*loop), varies=varies)
     if facts.items == "dependent":
         # No other thread can take these items over, and a kernel that lists none can still be fused.
         typical = int(np.median(counts[counts > 0]))
@@ -69,11 +66,6 @@ def _longest(loop: _Whole) -> float:
 
 
 def _outermost(launch: LaunchFacts) -> list[_Whole]:
-    work = [np.array([loop.instructions, loop.loads], float) * loop.trips.total for loop in launch.loops]
-    # A loop comes after the one around it.
-    for number, loop in reversed(list(enumerate(launch.loops))):
-        if loop.inside is not None:
-            work[loop.inside] += work[number]
     # A thread that strides over a few rows has its real loop inside that one.
     strides = {
         number
@@ -81,7 +73,7 @@ def _outermost(launch: LaunchFacts) -> list[_Whole]:
         if loop.inside is None and loop.trips.longest <= (_MOST_STRIDES if loop.items == "independent" else 1)
     }
     return [
-        _Whole(loop, *map(float, totals / max(1, loop.trips.total)))
-        for number, (loop, totals) in enumerate(zip(launch.loops, work, strict=True))
+        _Whole(launch, number)
+        for number, loop in enumerate(launch.loops)
         if number not in strides and (loop.inside is None or loop.inside in strides)
     ]
