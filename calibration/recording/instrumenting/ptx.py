@@ -5,7 +5,7 @@ The functions that it calls are in touch.cu, or in children.cu for a kernel that
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
 
