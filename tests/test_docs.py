@@ -3,7 +3,8 @@
 sh       runs in bash; a page's blocks share one folder, which starts empty
 python   runs there as a script of its own
 toml     loads as a workload or a profile; a first line such as `# app.toml` also saves it under that name
-console  needs a GPU, an install, the reader's own file or minutes: its gpusim commands and flags must exist
+console  needs a GPU, an install, the reader's own file or minutes: its gpusim commands and flags must exist,
+         and those that only predict are run, with samples in place of the reader's files
 py       the same for Python: it must compile, and what it imports from this project must exist
 """
 
@@ -11,6 +12,7 @@ import ast
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -18,8 +20,10 @@ import textwrap
 import tomllib
 from pathlib import Path
 
+import nbformat
 import pytest
 import typer
+from typer.testing import CliRunner
 
 import calibration
 import calibration.recording
@@ -27,10 +31,12 @@ import gpusim
 from gpusim.cli import build_app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "notebooks" / "README.md"]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 FENCES = {"sh", "python", "toml", "console", "py", "text", "json", "mermaid", ""}
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+PREDICTING = {"compare", "predict", "inspect", "sweep", "profiles", "examples"}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(text):
@@ -64,17 +70,19 @@ def run_blocks(text, folder):
             assert done.returncode == 0, f"{code}\n{done.stderr}"
 
 
-def unknown_words(text):
-    """The subcommands and flags, in console blocks and in `gpusim ...` spans, that the program lacks."""
-    program = typer.main.get_command(build_app())
-    lines = re.findall(r"`(gpusim [^`]+)`", BLOCK.sub("", text))
+def console_commands(text):
     for fence, code in blocks(text):
         if fence == "console":
             prompt = r"\$ " if code.startswith("$ ") else ""
-            lines += re.findall(
+            yield from re.findall(
                 rf"^{prompt}(?:\w+=\S+ )*\S*?(gpusim [^|&;\n]*)", code.replace("\\\n", ""), re.M
             )
-    for line in lines:
+
+
+def unknown_words(text):
+    """The subcommands and flags, in console blocks and in `gpusim ...` spans, that the program lacks."""
+    program = typer.main.get_command(build_app())
+    for line in [*re.findall(r"`(gpusim [^`]+)`", BLOCK.sub("", text)), *console_commands(text)]:
         _, name, *words = shlex.split(line, comments=True)
         if name in program.commands:
             command = program.commands[name]
@@ -86,6 +94,15 @@ def unknown_words(text):
         flags = {"--help", *(flag for one in command.params for flag in one.opts)}
         own = " ".join(words).partition(" -- ")[0]
         yield from (flag for flag in re.findall(r"(?<![^\s\[])--?[a-z][\w-]*", own) if flag not in flags)
+
+
+def add_the_readers_files(folder):
+    """A trace is known by its contents, so one sample serves under both names."""
+    for name in ("trace.json.gz", "trace.sqlite"):
+        shutil.copy(ROOT / "tests" / "traces" / "files" / "cg_1048576_graph.trace.json.gz", folder / name)
+    gpusim.copy_example("heat", folder / "app.toml")
+    (folder / "profiles").mkdir()
+    (folder / "profiles" / "my-card.toml").write_text('format = 1\nbase = "h100"\n[parameters]\n', "utf-8")
 
 
 def anchors(page):
@@ -101,6 +118,24 @@ def test_the_examples_run(page, tmp_path):
 @each_page
 def test_commands_that_cannot_run_here_exist(page):
     assert not list(unknown_words(page.read_text("utf-8")))
+
+
+@each_page
+def test_commands_on_the_readers_own_files_run_on_samples(page, tmp_path, monkeypatch):
+    add_the_readers_files(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPUSIM_HOME", str(tmp_path))
+    for line in console_commands(page.read_text("utf-8")):
+        _, *words = shlex.split(line, comments=True)
+        if words[0] in PREDICTING:
+            done = CliRunner().invoke(build_app(words[0]), words)
+            assert done.exit_code == 0, f"{line}\n{done.output}{done.exception}"
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_the_commands_that_a_notebook_mentions_exist(path):
+    prose = [cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "markdown"]
+    assert not list(unknown_words("\n\n".join(prose).replace("```sh", "```console")))
 
 
 @each_page

@@ -1,5 +1,6 @@
 """Every notebook runs with no GPU, and is saved with its plots."""
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -33,6 +34,15 @@ def test_a_notebook_runs_and_draws_the_plots_that_it_was_saved_with(path: Path, 
     notebook.cells.append(nbformat.v4.new_code_cell(SLIDE))
     run(notebook)
     assert pictures(notebook) == saved > 0
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_opens_with_a_prediction_and_answers_each_of_its_exercises(path: Path):
+    cells = [cell.source for cell in nbformat.read(path, as_version=4).cells]
+    assert "**Predict.**" in cells[0]
+    exercises = next(cell for cell in cells if cell.startswith("## Exercises"))
+    asked = re.findall(r"^(\d)\. ", exercises, re.MULTILINE)
+    assert len(asked) >= 2 and re.findall(r"lab\.answer\(\s*(\d)", "".join(cells)) == asked
 
 
 def test_moving_a_slider_redraws_the_picture_in_place():

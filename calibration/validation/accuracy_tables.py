@@ -7,12 +7,14 @@ from calibration.programs import label
 from calibration.validation.scoring import PLAIN, subset_label
 from calibration.validation.studies import ALL, FUSED, OWN, SEEN, UNSEEN
 from gpusim.units import show_time
+from gpusim.views.terminal import show_interval, show_speedup
 
 # A validation's `to_dict()`, a part of one, or what accuracy.json keeps of one.
 Figures = dict[str, Any]
 TYPED_IN = "facts typed in"
 # The card on which scripts were studied.
 _STUDIED = "h100"
+_WALKED_THROUGH = "floyd", "512"
 _ERROR_HEADS = ("Forms", "Median error", "90th percentile", "Worst factor", "90% interval held")
 
 
@@ -78,6 +80,21 @@ def _programs(studies: Figures, group: str) -> str:
     )
 
 
+def walkthrough(studies: Figures) -> str:
+    """Every form of the script that docs/walkthrough.md follows, slowest first."""
+    script = next(one for one in studies["programs"] if (one["program"], one["size"]) == _WALKED_THROUGH)
+    rows = [
+        (
+            f"`{form['name']}`" + " **(recommended)**" * (form["name"] == script["recommended"]),
+            *(show_time(form["time_us"]), show_interval(form["interval_us"]), show_time(form["real_us"])),
+            show_speedup(script["plain_us"] / form["real_us"]),
+        )
+        for form in sorted(script["forms"], key=lambda form: -form["real_us"])
+    ]
+    original = "The original loop", "", "", show_time(script["plain_us"]), ""
+    return _table(("Form", "Predicted", "90% interval", "Measured", "Measured speedup"), [original, *rows])
+
+
 def _safety(studies: Figures) -> str:
     keys = "checked_rows", "checked_rows_wrong", "forms_not_scored", "not_carried_out"
     rows = [(group, *(advice[key] for key in keys)) for group, advice in studies["advice"].items()]
@@ -120,7 +137,7 @@ def _fastest_form(found: Mapping[str, Figures]) -> str:
         for method, one in figures["advice"].items()
         if "," not in name or method == "gpusim"
     ]
-    return _table(("Profile", "Adviser", "Winner won", "Within 5%", "Mean loss", "Worst loss"), rows)
+    return _table(("Profile", "Method", "Chose the fastest", "Within 5%", "Mean loss", "Worst loss"), rows)
 
 
 def tables(found: Mapping[str, Figures]) -> dict[str, str]:
@@ -131,6 +148,7 @@ def tables(found: Mapping[str, Figures]) -> dict[str, str]:
     return {
         "targets": _targets(studies),
         "safety": _safety(studies),
+        "walkthrough": walkthrough(studies),
         **{group: _programs(studies, group) for group in (SEEN, UNSEEN, OWN)},
         "studied rewrites": _table(
             ("Rewrite", *_ERROR_HEADS), [(name, *_error_cells(errors)) for name, errors in by_rewrite.items()]

@@ -61,7 +61,7 @@ def main() -> None:
         json.dumps({"format": accuracy.FORMAT, "profiles": kept}, indent=1) + "\n", "utf-8"
     )
     made = {"accuracy": headline(kept), **tables(found)}
-    for path in (README, PAGE):
+    for path in (README, PAGE, PAGE.with_name("walkthrough.md")):
         text = path.read_text("utf-8")
         for name, table in made.items():
             text = re.sub(rf"(<!-- {name} -->\n\n)(\|.*\n)*", rf"\g<1>{table}", text)
