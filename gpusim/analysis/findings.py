@@ -24,13 +24,14 @@ _EMPTY_MARGIN = 1.02
 _LARGE_GRID_WAVES = 8
 
 
-def about_input(workload: Workload, profile: Profile, is_anchored: bool) -> list[str]:
+def about_input(workload: Workload, profile: Profile, is_anchored: bool | None) -> list[str]:
+    """`is_anchored` is None where the input is only described, and no time is predicted from it."""
     # An estimate is named first, since a screen has room for only a few warnings.
     warnings = [*about_estimates([profile]), *workload.notes, *about_hosts(profile)]
     if workload.measured_on and not is_of_card(profile, workload.measured_on):
         link = " and the link's speed" if workload.h2d_gb_s or workload.d2h_gb_s else ""
         link += ", like the delays around a wait," if workload.round_trip or workload.copy_handover else ""
-        anchor = " The measured time is taken to hold on this profile too." if is_anchored else ""
+        anchor = " The measured time is assumed to hold on this profile too." if is_anchored else ""
         own = [name for name in profile_names() if is_of_card(Profile(name), workload.measured_on)]
         hint = f" (try --profile {own[0]}, and --on to move the program to another card)" if own else ""
         warnings.append(
@@ -38,7 +39,7 @@ def about_input(workload: Workload, profile: Profile, is_anchored: bool) -> list
             f"durations{link} are taken from that card; gaps between kernels, occupancy and the rest "
             f"come from the profile.{anchor}"
         )
-    if workload.profiled and not is_anchored:
+    if workload.profiled and is_anchored is False:
         warnings.append(
             "A profiler slows the host by up to 4 times, which inflates every speedup. Its usual overhead has been "
             "subtracted. For narrower intervals, time the program with no profiler and give that as --measured."

@@ -29,7 +29,7 @@ _WHERE = {
     "cupy": "CuPy",
     "torch": "PyTorch",
 }
-_SAME_ARGUMENTS = "the arguments can be packed once"
+_SAME_ARGUMENTS = "the kernels' arguments can be prepared once, before the loop"
 # Numba passes an array of one dimension as this many parameters, and two more for each further one.
 _PARAMETERS_AN_ARRAY = 7
 # Up to this share of the launches, a framework's operators are few enough to write again by hand.
@@ -99,7 +99,7 @@ def _check_compiled(draft: Draft, profile: Profile) -> None:
         draft.mend(
             _SAME_ARGUMENTS,
             arguments.described(swaps),
-            "pack the launches once for each order of the buffers",
+            "prepare the launches once for each order of the buffers",
         )
     is_known = arguments.changes_are_known(outermost or draft.workload.steps)
     if not (is_known and (found or swaps)):

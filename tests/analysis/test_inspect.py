@@ -104,3 +104,9 @@ def test_a_duration_from_another_card_is_not_held_against_this_cards_empty_grid(
     quick = replace(program(A, a=Kernel(grid=10_001, block=1024, duration="50 us")), measured_on="A100")
     (warning,) = gpusim.predict(quick, profile=CARD).warnings
     assert warning.startswith("The times come from A100")
+
+
+def test_inspecting_another_cards_trace_speaks_of_no_measured_time():
+    trace = replace(program(Launch("a")), measured_on="Tesla T4", profiled=True)
+    (warning,) = (one for one in gpusim.inspect(trace).warnings if "Tesla T4" in one or "profiler" in one)
+    assert "measured" not in warning
