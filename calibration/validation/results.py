@@ -55,6 +55,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     variants: list[VariantResult] = []
     error: str = ""
     observation: bytes = b""
+    trace: bytes = b""
 
     @property
     def is_observed(self) -> bool:
