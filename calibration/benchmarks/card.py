@@ -122,7 +122,7 @@ def _graphs() -> Iterator[Benchmark]:
 def _barriers(limits: Profile) -> Iterator[Benchmark]:
     for block in (128, 256, 1024):
         slots = place(Kernel(grid=1, block=block), limits).slots
-        for grid in sorted({8, int(limits["sm_count"]), slots // 4, slots // 2, slots * 3 // 4}):
+        for grid in sorted({8, int(limits["sm_count"]), slots // 4, slots // 2, slots}):
             whole = Kernel(stages=["k"], joined="barrier", passes=400)
             kernels = {"k": lasting(0, grid, block), "all": whole}
             for launcher in ("cuda", "numba"):

@@ -41,7 +41,7 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
         for every in (32, 256):
             counts = {"instructions": 25_600, "fetches": 25_600 // every}
             yield timed(f"a load in {every} instructions", warps, 8 * KIB, **counts)
-        for sites, size in ((6, 768), (40, 1536), (160, 1024), (24, 6 * KIB)):
+        for sites, size in ((12, 128), (60, 256), (6, 768), (40, 1536), (160, 1024), (24, 6 * KIB)):
             code_bytes, called = size + sites * int(limits["call_site_size"]), Function(sites, size)
             instructions = sites * size // 16 * max(2, 16 * _INSTRUCTIONS // (sites * size))
             yield timed(

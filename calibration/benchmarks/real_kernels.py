@@ -28,6 +28,8 @@ def chains(limits: Profile) -> dict[str, dict[str, Kernel]]:
         "medium": [_map(3 * sms), _sum(3 * sms), _sum(1, words=2), _map(3 * sms, words=2)],
         "wide": [_map(6 * sms), _map(6 * sms), _sum(6 * sms, words=2), _map(6 * sms), _map(1), _map(6 * sms)],
         "large": [_map(24 * sms), _map(24 * sms)],
+        "brief": [_sum(filling_l2 // 4), _sum(filling_l2 // 8)],
+        "brief maps": [_map(filling_l2 // 8)] * 2,
         "huge": [_map(filling_l2), _sum(filling_l2), _map(1)],
         "streaming": [_map(6 * sms, words=filling_l2 // (6 * sms))] * 2,
         "varied": [_map(1 + 5 * number**2 % (4 * sms), 128, 1 + number % 3) for number in range(40)],

@@ -15,9 +15,13 @@ from gpusim.files import check_format
 from gpusim.outputs import check_input
 from gpusim.profiles import Profile, Value
 from gpusim.profiles.profile import QUICK
+from gpusim.workload import Launch, Workload
+from gpusim.workload.steps import walk
 from gpusim.workload.toml import from_table, to_table
 
 FORMAT = 1
+# Of the synthetic kernels. `_is_outdated` says which benchmarks measure something else in an earlier one.
+REVISION = 2
 SUFFIX = ".jsonl.gz"
 BUILT_IN = Path(__file__).parents[1] / "measured"
 LARGEST_BYTES = 256 * 2**20
@@ -32,6 +36,7 @@ class Head(_Line):
     machine: dict[str, str]
     features: list[str]
     limits: dict[str, Value]
+    revision: int = 1
 
 
 class Definition(_Line):
@@ -135,7 +140,20 @@ def read_measurements(path: Path) -> Measurements:
         )
         for line in lines:
             found.add(line)
+        if head.revision < REVISION:
+            for name, benchmark in found.benchmarks.items():
+                if _is_outdated(benchmark.workload, found.limits):
+                    found.samples_us.pop(name, None)
         return found
+
+
+def _is_outdated(workload: Workload, limits: Profile) -> bool:
+    """Revision 1 made a call for CUDA C's barrier, gave all calls of a function the same arguments, and triggered
+    dependent launches early, which changes their time once an SM has more than one block."""
+    kernels = workload.kernels.values()
+    if any(isinstance(step, Launch) and step.dependent for step in walk(workload.steps)):
+        return any(kernel.blocks > limits["sm_count"] for kernel in kernels)
+    return any(one.called or (one.joined == "barrier" and workload.launcher == "cuda") for one in kernels)
 
 
 def _read_lines(path: Path) -> list[bytes]:

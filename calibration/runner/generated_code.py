@@ -64,9 +64,11 @@ def _function(length: int) -> str:
     return f"{head} {{\n{_DECLARATIONS}\n{loads}{_arithmetic(length)}{store}ret;\n}}\n"
 
 
-def _call() -> str:
-    names = (*_CHAINS, "%x", "%y")
-    stores = "".join(f".param .f32 p{n}; st.param.f32 [p{n}], {name};\n" for n, name in enumerate(names))
+def _call(site: int) -> str:
+    """As in real code, each site works out an argument of its own, and the caller keeps a value across the call."""
+    names = (*_CHAINS, "%x", "%word")
+    stores = f"add.f32 %word, %y, {site + 1}.0;\n"
+    stores += "".join(f".param .f32 p{n}; st.param.f32 [p{n}], {name};\n" for n, name in enumerate(names))
     arguments = ", ".join(f"p{number}" for number in range(len(names)))
     call = f".param .align 16 .b8 back[16];\ncall.uni (back), shared_part, ({arguments});\n"
     return f"{{\n{stores}{call}ld.param.v4.f32 {{%a, %b, %c, %d}}, [back];\n}}\n"
@@ -89,7 +91,7 @@ def ptx(layout: Layout, capability: Capability) -> str:
     breaks = sorted(
         [((n + 0.25) / layout.fetches, _fetch()) for n in range(layout.fetches)]
         + [((n + 0.5) / layout.branches, _branch(n)) for n in range(layout.branches)]
-        + [((n + 0.75) / layout.calls, _call()) for n in range(layout.calls)]
+        + [((n + 0.75) / layout.calls, _call(n)) for n in range(layout.calls)]
     )
     body, written = [], 0
     for position, text in [*breaks, (1.0, "")]:

@@ -40,9 +40,7 @@ def _instruction(text: str, constraints: str, signature: Any) -> Any:
 
 clock = _instruction("mov.u32 $0, %clock;", "=r", _I32())
 _sleep = _instruction("nanosleep.u32 $0;", "r", types.void(_I32))
-_await_predecessor = _instruction(
-    "griddepcontrol.launch_dependents; griddepcontrol.wait;", "~{memory}", types.void()
-)
+_await_predecessor = _instruction("griddepcontrol.wait;", "~{memory}", types.void())
 
 
 @cache
@@ -81,12 +79,7 @@ def _move_words(source: Any, destination: Any, reads: int, writes: int) -> None:
         destination[0] = total
 
 
-_c_barrier = cuda.declare_device("grid_barrier", "int32()")
-_C_BARRIER_SOURCE = """#include <cooperative_groups.h>
-extern "C" __device__ int grid_barrier(int* result) { cooperative_groups::this_grid().sync(); return 0; }"""
-
-
-def _functions(capability: Capability, from_c: bool) -> dict[str, Callable[..., Any]]:
+def _functions(capability: Capability) -> dict[str, Callable[..., Any]]:
     wait_until = waiting_function(capability)
 
     @cuda.jit(device=True, forceinline=True)
@@ -116,8 +109,7 @@ def _functions(capability: Capability, from_c: bool) -> dict[str, Callable[..., 
             index = _I32(index + cuda.blockDim.x)
         cuda.syncthreads()
         row, left = _I32(0), _I32(stages * passes)
-        if not from_c:
-            grid = cuda.cg.this_grid()  # Once, as programs do: it is a call into the driver.
+        grid = cuda.cg.this_grid()  # Once, as programs do: it is a call into the driver.
         while True:
             if cuda.blockIdx.x < rows[row + 1]:
                 block_work(rows[row], one, other, rows[row + 2], rows[row + 3])
@@ -127,10 +119,7 @@ def _functions(capability: Capability, from_c: bool) -> dict[str, Callable[..., 
                 row = _I32(0)
             if not left:
                 break
-            if from_c:
-                _c_barrier()
-            else:
-                grid.sync()
+            grid.sync()
 
     def numba_block_work(cycles: int, source: Any, destination: Any, reads: int, writes: int) -> int:
         block_work(cycles, source, destination, reads, writes)
@@ -158,15 +147,14 @@ def _functions(capability: Capability, from_c: bool) -> dict[str, Callable[..., 
 
 @cache
 def cubin(name: str, capability: Capability) -> bytes:
-    """The module "plain" or "dependent", with a kernel of that name; "numba barrier" or "c barrier", with the
-    kernel "cooperative"; or "launching" or "condition", from the .cu file of that name."""
-    functions = _functions(capability, from_c=name == "c barrier")
+    """The module "plain" or "dependent", with a kernel of that name; "numba barrier", with the kernel
+    "cooperative"; or "cooperative", "launching" or "condition", from the .cu file of that name."""
+    functions = _functions(capability)
     if name in ("plain", "dependent"):
         return toolchain.link([toolchain.kernel_ptx(functions[name], _WORK, capability)], capability)
-    if name.endswith("barrier"):
+    if name == "numba barrier":
         signature = (types.CPointer(_I32), _I32, _I32, _WORDS, _WORDS)
         ptxs = [toolchain.kernel_ptx(functions["cooperative"], signature, capability)]
-        ptxs += [toolchain.c_ptx(_C_BARRIER_SOURCE, capability)] if name == "c barrier" else []
     else:
         ptxs = [toolchain.c_ptx(Path(__file__).with_name(f"{name}.cu").read_text(), capability)]
     if name == "launching":

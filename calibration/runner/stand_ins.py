@@ -170,7 +170,7 @@ class StandIns:
     def _cooperative(self, kernel: Kernel) -> StandIn:
         if len(kernel.stages) > numba_kernels.MOST_STAGES:
             raise NotPossible(f"a synthetic kernel can have at most {numba_kernels.MOST_STAGES} stages")
-        module = "numba barrier" if self.workload.launcher == "numba" else "c barrier"
+        module = "numba barrier" if self.workload.launcher == "numba" else "cooperative"
         function = self.resources.function(numba_kernels.cubin(module, self.capability), "cooperative")
         table = self.resources.upload(np.array(self._stage_rows(kernel), np.int32))
         arguments: tuple[Any, ...] = (table, len(kernel.stages), kernel.passes, *self.data)

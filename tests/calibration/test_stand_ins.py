@@ -19,7 +19,7 @@ H100 = gpusim.load_profile("h100")
 MODULES = {
     "plain": {"plain"},
     "numba barrier": {"cooperative"},
-    "c barrier": {"cooperative"},
+    "cooperative": {"cooperative"},
     "condition": {"condition"},
     "launching": {"plain", "family", "controller", "helper", "group_helper", "uneven", "uneven_alone"},
 }

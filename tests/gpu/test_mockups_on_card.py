@@ -47,7 +47,7 @@ def test_a_python_launcher_makes_every_launch(launcher, take_the_card):
 
 def test_every_way_to_launch_a_loop_runs_all_of_it(take_the_card):
     features = Device().limits().features
-    compile_ahead("condition", "launching", "c barrier")
+    compile_ahead("condition", "launching", "cooperative")
     take_the_card()
     rewrites = [[], *([rewrite] for rewrite, feature in LOOP_REWRITES.items() if feature in features)]
     times_us = {str(one): calibration.mockup(loop("cuda"), one, profile="h100").real_us for one in rewrites}

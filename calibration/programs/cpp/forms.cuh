@@ -60,7 +60,6 @@ struct Data {
 template <class Stage> __global__ void kernel(Stage stage) { stage(blockIdx.x); }
 
 template <class Stage> __global__ void dependent_kernel(Stage stage) {
-    cudaTriggerProgrammaticLaunchCompletion();
     cudaGridDependencySynchronize();
     stage(blockIdx.x);
 }
