@@ -31,12 +31,12 @@ class _Line(msgspec.Struct, tag_field="record", tag=str.lower, omit_defaults=Tru
     pass
 
 
-class Head(_Line):
+class Head(_Line, omit_defaults=False):
     format: int
     machine: dict[str, str]
     features: list[str]
     limits: dict[str, Value]
-    revision: int = 1
+    revision: int = REVISION
 
 
 class Definition(_Line):
@@ -131,7 +131,7 @@ def read_measurements(path: Path) -> Measurements:
         try:
             first = msgspec.json.decode(texts[0] if texts else b"", type=dict)
             check_format(first.get("format", 1), FORMAT)
-            head = msgspec.convert(first, Head)
+            head = msgspec.convert({"revision": 1} | first, Head)
             lines = msgspec.json.Decoder(Line).decode_lines(b"".join(texts[1:]))
         except msgspec.DecodeError as error:
             raise GpusimError(f"not a file of measurements from gpusim calibrate ({error})") from None

@@ -1,7 +1,7 @@
 """Real programs, each in its plain form and rewritten. They test the predictions and show how to rewrite.
 
 Those in `NAMES` are modules here, and were written for gpusim. Those in `SCRIPTS` are ordinary scripts, whose
-rewritten forms are in `forms`. This file needs neither Numba nor a GPU.
+rewritten forms are in `forms`. Those in `cpp` are in C++. This file needs neither Numba nor a GPU.
 """
 
 import sys
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from unittest import mock
 
+from calibration.programs import cpp
 from gpusim.errors import unknown
 
 if TYPE_CHECKING:
@@ -103,22 +104,26 @@ def choose(texts: Sequence[str] = ()) -> list[tuple[str, str]]:
     """The program and size for each NAME or NAME:SIZE; with none, for all programs.
 
     A bare name stands for each size of a script, and for the held-back size of a program in `NAMES`.
+    The C++ programs need nvcc, and are chosen only by name.
     """
     chosen: list[tuple[str, str]] = []
+    own_sizes = {name: script.sizes for name, script in SCRIPTS.items()} | cpp.SIZES
     for name, _, size in (text.partition(":") for text in texts or (*SCRIPTS, *NAMES)):
-        if name not in (*SCRIPTS, *NAMES):
-            raise unknown("program", name, [*SCRIPTS, *NAMES])
-        sizes = SCRIPTS[name].sizes if name in SCRIPTS else SIZES
+        if name not in (*own_sizes, *NAMES):
+            raise unknown("program", name, [*own_sizes, *NAMES])
+        sizes = own_sizes.get(name, SIZES)
         if size and size not in sizes:
             raise unknown(f"size of {name}", size, [one for one in sizes if one])
         chosen += [
-            (name, one) for one in ([size] if size else sizes if name in SCRIPTS else [HELD_BACK_SIZE])
+            (name, one) for one in ([size] if size else sizes if name in own_sizes else [HELD_BACK_SIZE])
         ]
     return list(dict.fromkeys(chosen))
 
 
 def package(name: str) -> str:
     """What a program needs besides Numba, if anything."""
+    if name in cpp.SIZES:
+        return "torch"
     return SCRIPTS[name].package if name in SCRIPTS else "cupy" * (name == "foreign_arrays")
 
 

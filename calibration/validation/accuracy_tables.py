@@ -5,7 +5,7 @@ from typing import Any
 
 from calibration.programs import label
 from calibration.validation.scoring import PLAIN, subset_label
-from calibration.validation.studies import ALL, FUSED, OWN, SEEN, UNSEEN
+from calibration.validation.studies import ALL, CPP, FUSED, OWN, SEEN, UNSEEN
 from gpusim.units import show_time
 from gpusim.views.terminal import show_interval, show_speedup
 
@@ -36,7 +36,7 @@ def headline(shipped: Mapping[str, Figures]) -> str:
     rows = [
         (group[0].upper() + group[1:], card.upper(), *_error_cells(errors), _near_the_best(advice))
         for card, figures in shipped.items()
-        for group in (SEEN, FUSED, UNSEEN, OWN, TYPED_IN)
+        for group in (SEEN, FUSED, UNSEEN, OWN, CPP, TYPED_IN)
         if "," not in card and (errors := figures["errors"].get(group))
         for advice in [figures["recommendations"].get(group)]
     ]
@@ -149,7 +149,7 @@ def tables(found: Mapping[str, Figures]) -> dict[str, str]:
         "targets": _targets(studies),
         "safety": _safety(studies),
         "walkthrough": walkthrough(studies),
-        **{group: _programs(studies, group) for group in (SEEN, UNSEEN, OWN)},
+        **{group: _programs(studies, group) for group in (SEEN, UNSEEN, OWN, CPP)},
         "studied rewrites": _table(
             ("Rewrite", *_ERROR_HEADS), [(name, *_error_cells(errors)) for name, errors in by_rewrite.items()]
         ),

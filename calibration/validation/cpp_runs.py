@@ -5,6 +5,7 @@ It needs nvcc, and PyTorch for its profiler. A process stays slower after a prof
 
 import ctypes
 import gzip
+import shutil
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,8 @@ _PLAIN, _TOLERANCE = "plain", 1e-4
 
 def measure_cpp(chosen: Sequence[tuple[str, str]]) -> list[Case]:
     """A case for each program and size."""
+    if not shutil.which("nvcc"):
+        raise GpusimError("the C++ programs need nvcc, and it is not on the PATH")
     names = list(dict.fromkeys(name for name, _ in chosen))
     with TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         libraries = dict(zip(names, pool.map(build, names, [Path(folder)] * len(names)), strict=True))

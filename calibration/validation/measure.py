@@ -19,8 +19,10 @@ import msgspec
 from msgspec.structs import replace
 
 from calibration import programs
+from calibration.programs import cpp
 from calibration.recording.study import Runs
 from calibration.recording.turns import Turn
+from calibration.validation.cpp_runs import measure_cpp
 from calibration.validation.packing import pack
 from calibration.validation.results import Case, ValidationRun, merged, read_run, write_run
 from calibration.validation.worker import Worker
@@ -62,6 +64,11 @@ def measure(
         )
     )
     chosen = [(name, size) for name, size in chosen if name not in lacking]
+    if in_cpp := [(name, size) for name, size in chosen if name in cpp.SIZES]:
+        progress(0.0, "C++ programs")
+        with ProcessPoolExecutor(1, _SPAWN) as pool:
+            keep(ValidationRun(machine, pool.submit(measure_cpp, in_cpp).result()))
+        chosen = [one for one in chosen if one not in in_cpp]
     cores = os.cpu_count() or 1
     side_by_side = max(1, min(_PROGRAMS_A_CORE * cores, Device().free_bytes() // CARD_BYTES_A_PROGRAM))
     for first in range(0, len(chosen), side_by_side):

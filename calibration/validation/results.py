@@ -44,6 +44,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     """One program at one size. The Nth time of the plain form and of each variant come from the same round.
 
     `observation` is what `gpusim study` saw of the plain form, packed; it is imported anew at each scoring.
+    So is the `trace` of a C++ program, which is the PyTorch profiler's, gzipped.
     A random workload, or a case of format 1, has a `workload` instead. If the plain form could not be run or
     observed, `error` says why.
     """
@@ -59,7 +60,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_observed(self) -> bool:
-        return bool(self.observation) and not self.error
+        return bool(self.observation or self.trace) and not self.error
 
 
 class ValidationRun(Struct, frozen=True):

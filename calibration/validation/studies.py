@@ -3,9 +3,14 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from msgspec.structs import replace
+
 from calibration import programs
+from calibration.programs import cpp
 from calibration.validation import scoring
 from calibration.validation.packing import unpack
 from calibration.validation.results import Case, ValidationRun, VariantResult
@@ -15,14 +20,16 @@ from gpusim.analysis.ranking import rank
 from gpusim.errors import GpusimError, NotPossible
 from gpusim.importers.scripts.conversion import import_observation
 from gpusim.importers.scripts.observation import Observation
+from gpusim.importers.traces import import_trace
 from gpusim.profiles import Profile
 from gpusim.rewrites.common.conditions import CHECKED
+from gpusim.units import time_text
 from gpusim.workload import Workload
 from gpusim.workload.toml import from_table
 
 NEAR_THE_BEST = 0.1
 SEEN, UNSEEN, OWN = "seen scripts", "unseen scripts", "worked examples"
-FUSED, ALL = "frameworks' fused rows", "all"
+FUSED, CPP, ALL = "frameworks' fused rows", "C++ programs", "all"
 
 
 @dataclass
@@ -45,6 +52,8 @@ class Study:
 
     @property
     def group(self) -> str:
+        if self.program in cpp.SIZES:
+            return CPP
         script = programs.SCRIPTS.get(self.program)
         return OWN if self.program in programs.NAMES else UNSEEN if script and script.is_unseen else SEEN
 
@@ -81,7 +90,13 @@ def score(
 
 
 def observed_workload(case: Case, profile: Profile) -> Workload:
-    """The workload that `gpusim study` would make of the observation today."""
+    """The workload that `gpusim study` would make of the observation today, or `--measured` of the trace."""
+    if case.trace:
+        with TemporaryDirectory() as folder:
+            path = Path(folder, f"{case.program}.json.gz")
+            path.write_bytes(case.trace)
+            workload = import_trace(path, profile).workload
+        return replace(workload, measured=time_text(scoring.median_us(case.times_us)))
     return import_observation(unpack(case.observation, Observation), profile).workload
 
 
@@ -133,7 +148,7 @@ def forms_by_group(studies: Sequence[Study]) -> dict[str, list[Scored]]:
     """The fused rows count in their scripts' group too."""
     groups = {
         name: [form for study in studies for group, form in study.forms if name in (group, study.group)]
-        for name in (SEEN, FUSED, UNSEEN, OWN)
+        for name in (SEEN, FUSED, UNSEEN, OWN, CPP)
     }
     return {name: found for name, found in groups.items() if found}
 
@@ -170,7 +185,7 @@ def figures(studies: Sequence[Study]) -> dict[str, Any]:
             "forms": [{**scoring.listed(form), "group": group} for group, form in study.forms],
         }
 
-    groups = {name: [study for study in studies if study.group == name] for name in (SEEN, UNSEEN, OWN)}
+    groups = {name: [study for study in studies if study.group == name] for name in (SEEN, UNSEEN, OWN, CPP)}
     forms = [form for study in studies for _, form in study.forms]
     by_group = forms_by_group(studies) | ({ALL: forms} if forms else {})
     return {

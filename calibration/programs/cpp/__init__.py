@@ -1,6 +1,8 @@
 """C++ programs that read a value back in each iteration. Each is a .cu file here; forms.cuh rewrites them."""
 
-SIZES = {
+from collections.abc import Sequence
+
+SIZES: dict[str, Sequence[str]] = {
     "red_black": ("256", "1536"),
     "power_method": ("512", "2048"),
     "shortest_paths": ("30000", "300000"),
