@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from calibration.benchmarks.benchmark import Benchmark, lasting, loop
 from gpusim.profiles import Profile
-from gpusim.profiles.parameters import KIB
 from gpusim.workload import Copy, Graph, Launch, Memset, Readback, Repeat, Step, Sync, Workload
 
 _LAUNCH, _CLEAR, _PINNED = Launch("k"), Memset(256), Readback(4, pinned=True)
@@ -19,7 +18,6 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
         yield Benchmark(f"cuda {block_us} µs kernel, then readback", "copies", workload)
     trips: dict[str, tuple[str, list[Step]]] = {
         "memset, kernel and pageable readback": ("copies", [_CLEAR, _LAUNCH, Readback(4)]),
-        "kernel and larger pageable readback": ("copies", [_LAUNCH, Readback(48 * KIB)]),
         "graph of a memset and a kernel, then readback": ("graphs", [Graph([_CLEAR, _LAUNCH]), _PINNED]),
         "graph that holds its readback": ("graphs", [Graph([_LAUNCH, Copy("d2h", 4, True)]), Sync("main")]),
     }
@@ -27,6 +25,8 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
         for name, (stage, steps) in trips.items():
             yield Benchmark(f"{name}, {block_us} µs", stage, loop(30, steps, k=lasting(block_us)))
     kernel = lasting(_PHASES_US[0])
-    yield Benchmark("graphs that start with a memset", "graphs", loop(100, [Graph([_CLEAR, _LAUNCH])], k=kernel))
+    yield Benchmark(
+        "graphs that start with a memset", "graphs", loop(100, [Graph([_CLEAR, _LAUNCH])], k=kernel)
+    )
     workload = Workload(kernels={"k": kernel}, steps=[Repeat(100, [_CLEAR, _LAUNCH], on="graph")])
     yield Benchmark("WHILE around a memset and a kernel", "graphs", workload)

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,7 +31,9 @@ def measure_cpp(chosen: Sequence[tuple[str, str]]) -> list[Case]:
         raise GpusimError("the C++ programs need nvcc, and it is not on the PATH")
     names = list(dict.fromkeys(name for name, _ in chosen))
     with TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        libraries = dict(zip(names, pool.map(build, names, [Path(folder)] * len(names)), strict=True))
+        building = pool.map(build, names, [Path(folder)] * len(names))
+        import_module("torch.profiler")  # It takes about as long as nvcc does.
+        libraries = dict(zip(names, building, strict=True))
         programs = [_Program(libraries[name], name, size) for name, size in chosen]
         cases = [program.timed() for program in programs]
         return [

@@ -23,7 +23,7 @@ _WORTH_TELLING = 0.2
 
 @dataclass(frozen=True)
 class Reading:
-    """A row's figures if the unexplained time is what `text` says."""
+    """A row's figures if what `text` says is so."""
 
     text: str
     time_us: float
@@ -98,10 +98,9 @@ class Judge:
         speedup, margin = before.time_us / after.time_us, self._margin(uncertainty, after.time_us, rough)
         low, high = speedup * math.exp(-margin), speedup * math.exp(margin)
         reading = None
-        if (other_us := uncertainty.other_reading_us) is not None:
-            reading = Reading(
-                "the unexplained time is spent in each launch call", other_us, before.time_us / other_us
-            )
+        if uncertainty.other_reading:
+            text, other_us = uncertainty.other_reading
+            reading = Reading(text, other_us, before.time_us / other_us)
             low, high = min(low, reading.speedup), max(high, reading.speedup)
         verdict = _verdict(speedup, low, high, reading)
         one_off_us, gain_us = max(0.0, after.one_off_us - before.one_off_us), before.time_us - after.time_us

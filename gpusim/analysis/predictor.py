@@ -101,13 +101,13 @@ class Estimate:
 class Uncertainty:
     """How far each draw moves the time (as a logarithm), and the model's own error on each part of it.
 
-    `other_reading_us` is the time if what is unexplained lies in each launch, where that makes a difference.
+    `other_reading` is something that may be so, and the time if it is, where that makes a difference.
     `scaling` is how far the time may lie below and above (as logarithms) for how its kernels scale on a changed card.
     """
 
     deviations: list[float]
     errors_us: dict[str, float]
-    other_reading_us: float | None = None
+    other_reading: tuple[str, float] | None = None
     scaling: tuple[float, float] = (0.0, 0.0)
 
 
@@ -255,7 +255,7 @@ class Predictor:
         return Uncertainty(
             self._deviations(estimate, rough, tick),
             self._errors.of(estimate.rewritten, estimate.run.breakdown_us, estimate.time_us),
-            self._other_reading_us(estimate),
+            self._in_each_launch(estimate) or self._through_the_stack(estimate),
             self._scaling(estimate),
         )
 
@@ -308,7 +308,7 @@ class Predictor:
         total_us = time_us(self.workload) + self._central.unexplained_us
         return readings.extra_per_launch_us(self.workload, total_us, time_us)
 
-    def _other_reading_us(self, estimate: Estimate) -> float | None:
+    def _in_each_launch(self, estimate: Estimate) -> tuple[str, float] | None:
         if not estimate.rewrite or estimate.run.time_us > (1 - _AGREEMENT) * estimate.time_us:
             return None
         workload = estimate.rewritten.workload
@@ -317,7 +317,17 @@ class Predictor:
         if workload.launcher == self.baseline.launcher:
             workload = readings.with_slower_launches(workload, self._extra_per_launch_us)
         other_us = self.run(workload).time_us
-        return other_us if 0 < other_us < (1 - _AGREEMENT) * estimate.time_us else None
+        is_shorter = 0 < other_us < (1 - _AGREEMENT) * estimate.time_us
+        return (readings.IN_EACH_LAUNCH, other_us) if is_shorter else None
+
+    def _through_the_stack(self, estimate: Estimate) -> tuple[str, float] | None:
+        if not (
+            workload := readings.with_stack_frames(self.baseline, estimate.rewritten.workload, self.card)
+        ):
+            return None
+        other_us = self.run(workload).time_us + estimate.time_us - estimate.run.time_us
+        is_longer = other_us > (1 + _AGREEMENT) * estimate.time_us
+        return (readings.THROUGH_THE_STACK, other_us) if is_longer else None
 
     def _drawn_us(self, estimate: Estimate, drawn: Scenario) -> float:
         try:
@@ -342,6 +352,9 @@ class Predictor:
             for variance, scaling in zip(sides, uncertainty.scaling, strict=True)
         )
         low_us, high_us = time_us * math.exp(-below), time_us * math.exp(above)
+        if uncertainty.other_reading:
+            _, other_us = uncertainty.other_reading
+            low_us, high_us = min(low_us, other_us), max(high_us, other_us)
         warnings = []
         if self.moved_to:
             warnings += [
@@ -359,7 +372,7 @@ class Predictor:
             profile=self.card.name,
             rewrite=estimate.rewrite,
             time_us=time_us,
-            interval_us=(min(low_us, uncertainty.other_reading_us or low_us), high_us),
+            interval_us=(low_us, high_us),
             breakdown_us=estimate.breakdown_us,
             one_off_us=self.one_off_us(rewritten.workload, estimate.run),
             measured_us=self.measured_us,

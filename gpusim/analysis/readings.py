@@ -1,13 +1,20 @@
-"""The second reading of unexplained time: that it lies in each launch, and so goes when the launches do."""
+"""Second predictions for a rewrite, where the workload leaves open something that would change the answer.
+
+Unexplained time may lie in each launch, and so go when the launches do. A small function may need local memory
+once it is called.
+"""
 
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from gpusim.units import time_text
+from gpusim.profiles import Profile
+from gpusim.units import parse_bytes, time_text
 from gpusim.workload import Host, Launch, Repeat, Step, Workload
 from gpusim.workload.steps import is_host_loop
 
+IN_EACH_LAUNCH = "the unexplained time is spent in each launch call"
+THROUGH_THE_STACK = "the calls pass their arguments through local memory"
 _TOLERANCE = 1e-3
 _MOST_STEPS = 4
 # No launcher is slower than this, so a larger excess has another cause.
@@ -52,3 +59,14 @@ def extra_per_launch_us(workload: Workload, total_us: float, time_us: Callable[[
             break
         extra_us = max(0.0, extra_us - excess_us / launches)
     return extra_us if extra_us <= _SLOWEST_LAUNCH_US else 0.0
+
+
+def with_stack_frames(before: Workload, after: Workload, profile: Profile) -> Workload | None:
+    """`after`, with a stack frame for each small function that is newly called. None if there is no such function."""
+    changed = {
+        name: replace(kernel, called=replace(function, stack=int(profile["small_function_stack"])))
+        for name, kernel in after.kernels.items()
+        if (function := kernel.called) and name in before.kernels and before.kernels[name].inlined
+        if function.stack is None and parse_bytes(function.size) < profile["small_function_size"]
+    }
+    return replace(after, kernels={**after.kernels, **changed}) if changed else None

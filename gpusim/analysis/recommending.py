@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpusim import rewrites
 from gpusim.analysis.judging import FASTER, UNCERTAIN, Row
 from gpusim.analysis.predictor import UNEXPLAINED, Prediction
+from gpusim.analysis.readings import IN_EACH_LAUNCH, THROUGH_THE_STACK
 from gpusim.rewrites.common.conditions import CHECKED
 from gpusim.rewrites.common.frameworks import FRAMEWORKS
 from gpusim.units import show_time
@@ -39,7 +40,7 @@ def choose(baseline: Prediction, rows: Sequence[Row], misfit: float) -> Choice:
     repaid = [
         row for row in beyond_misfit if not (baseline.workload.observed and (row.runs_to_repay or 0) > 1)
     ]
-    doubts = _about_unexplained(baseline, rows)
+    doubts = _about_unexplained(baseline, rows) + _about_calls(rows)
     if len(beyond_misfit) < len(paying):
         doubts.append(
             f"The model misses the program's own time by {misfit:.0%}, so no gain within that is recommended. "
@@ -130,8 +131,9 @@ def _why_none(rows: Sequence[Row], paying: Sequence[Row], beyond_misfit: Sequenc
         return f"{first.name} takes {show_time(first.one_off_us)} to set up, which one run does not repay."
     if paying:
         return "Every gain is smaller than the model's error on this program."
-    if any(
-        _pays(row) or (row.other_reading and row.other_reading.speedup >= _WORTH_THE_WORK) for row in rows
+    readings = [row.other_reading for row in rows if row.other_reading]
+    if any(map(_pays, rows)) or any(
+        one.text == IN_EACH_LAUNCH and one.speedup >= _WORTH_THE_WORK for one in readings
     ):
         return "Whether any rewrite pays depends on the unexplained time."
     for row in rows:
@@ -152,8 +154,21 @@ def _about_validation(row: Row) -> list[str]:
     ]
 
 
+def _about_calls(rows: Sequence[Row]) -> list[str]:
+    return [
+        f"The function is small, so {row.name} makes the program {1 / reading.speedup:.2g} times slower if "
+        f"{reading.text}, as they do for a pointer to a local variable. `ptxas -v` shows that as a stack frame."
+        for row in rows
+        if (reading := row.other_reading) and reading.text == THROUGH_THE_STACK and reading.speedup < 1
+    ][:1]
+
+
 def _about_unexplained(baseline: Prediction, rows: Sequence[Row]) -> list[str]:
-    readings = [(row, row.other_reading) for row in rows if row.other_reading]
+    readings = [
+        (row, row.other_reading)
+        for row in rows
+        if row.other_reading and row.other_reading.text == IN_EACH_LAUNCH
+    ]
     unexplained_us = baseline.breakdown_us[UNEXPLAINED]
     lead = f"Nothing explains {show_time(unexplained_us)} of the {show_time(baseline.time_us)}."
     study = (

@@ -30,19 +30,23 @@ def supply_cycles(code_bytes: float, profile: Profile, data_bytes: float = 0) ->
     return cycles
 
 
+def passes_through_code(kernel: Kernel, profile: Profile) -> float:
+    """How often a thread runs through the kernel's code, with a called function once for each site."""
+    card, pass_bytes = profile.numbers, float(parse_bytes(kernel.code_size))
+    if kernel.called:
+        sites, size_bytes = kernel.called.sites, parse_bytes(kernel.called.size)
+        pass_bytes = max(0, pass_bytes - size_bytes - sites * card["call_site_size"]) + sites * size_bytes
+    return kernel.instructions * card["instruction_size"] / pass_bytes if pass_bytes else 0
+
+
 def thread_cycles(kernel: Kernel, warps: int, hot_bytes: float, profile: Profile) -> tuple[float, float]:
     """Two bounds on a thread's cycles, with `warps` warps on its scheduler and `hot_bytes` of code in use.
 
     The first is for the warps to run the kernel's instructions, and the second for those instructions to arrive.
     """
     card, instructions = profile.numbers, kernel.instructions
-    pass_bytes, calls_a_pass = float(parse_bytes(kernel.code_size)), 0
-    if kernel.called:
-        calls_a_pass, size_bytes = kernel.called.sites, parse_bytes(kernel.called.size)
-        pass_bytes = max(0, pass_bytes - size_bytes - calls_a_pass * card["call_site_size"])
-        pass_bytes += calls_a_pass * size_bytes
-    passes = instructions * card["instruction_size"] / pass_bytes if pass_bytes else 0
-    calls = passes * calls_a_pass
+    passes = passes_through_code(kernel, profile)
+    calls = passes * kernel.called.sites if kernel.called else 0
     branches = max(kernel.branches, passes - 1)
     if card["clause_size"]:
         branches = max(branches, instructions / card["clause_size"])

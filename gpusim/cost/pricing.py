@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpusim.cost import barriers, blocks, memory, scaling, traffic, uneven_pricing
+from gpusim.cost import barriers, blocks, calls, memory, scaling, traffic, uneven_pricing
 from gpusim.cost.blocks import Findings, Setting, warps_per_scheduler
 from gpusim.cost.instruction_supply import refetch_us
 from gpusim.cost.occupancy import ceil_div
@@ -62,6 +62,7 @@ class Pricer:
             # The measured time holds even where it beats an empty grid.
             work_us *= measured_us / explained.work_us
         busy_us = min(work_us, self._busy_us(kernel, placed, work_us))
+        work_us += calls.stack_us(kernel, placed, self.profile)
         barriers_us = self._barriers_us(kernel, placed)
         return Price(fixed_us, work_us, placed.blocks, placed.slots, busy_us, barriers_us)
 
@@ -91,7 +92,8 @@ class Pricer:
         timed = self._as_timed(kernel)
         placed = self._place(timed)
         excess_us = self.profile["profiled_excess"] * placed.full_wave / placed.slots
-        return fixed_us, max(0.0, duration_us - fixed_us - excess_us - self._barriers_us(timed, placed))
+        apart_us = self._barriers_us(timed, placed) + calls.stack_us(timed, placed, self.profile)
+        return fixed_us, max(0.0, duration_us - fixed_us - excess_us - apart_us)
 
     def _explain(self, kernel: Kernel) -> Explanation:
         if kernel.duration is None:

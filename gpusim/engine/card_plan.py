@@ -1,7 +1,6 @@
 """Turns a workload's steps into priced operations for the card."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from gpusim.cost.blocks import warps_per_scheduler
 from gpusim.cost.memory import BYTES_PER_US_AT_1_GB_S, transfer_us
@@ -72,14 +71,16 @@ class CardPlan:
             self._gap_pairs[key] = delay(GAPS, first_us), delay(GAPS, self.profile[after_copy])
         return self._gap_pairs[key]
 
-    def transfer(self, direction: str, size_bytes: int, bandwidth: str) -> CopyOperation:
+    def transfer(
+        self, direction: str, size_bytes: int, bandwidth: str, awaited: bool = False
+    ) -> CopyOperation:
         alone_us = size_bytes / self.profile[bandwidth] / BYTES_PER_US_AT_1_GB_S
         # A small copy to the card travels with the commands, and so takes its turn among the kernels.
         is_inline = direction == "h2d" and size_bytes <= self.profile["inline_copy_size"]
         engine, handover = (COMPUTE, "inline_handover") if is_inline else (COPY, "copy_handover")
         gaps, setup = self._gaps(handover, "copy_gap"), delay(COPIES, self.profile[f"{direction}_setup"])
         return CopyOperation(
-            f"copy {direction}", engine, gaps, direction == "h2d", setup, round(alone_us * PS_PER_US)
+            f"copy {direction}", engine, gaps, direction == "h2d", setup, round(alone_us * PS_PER_US), awaited
         )
 
     def _fill(self, traffic_bytes: int, setup: str) -> Price:
@@ -123,13 +124,20 @@ class CardPlan:
         if via in ("stream", "device"):
             return _grid(name, price, self._gaps("kernel_gap"), cause)
         # The kernel's turn takes the place of the gap and of its fixed part, and may be shorter than that part.
-        turn_us = max(0.0, self.profile[f"{via}_kernel"] + price.fixed_us - self.profile["empty_kernel"])
-        if via.startswith("dependent"):
-            price = price._replace(work_us=max(price.work_us, price.blocks * self.profile["dependent_block"]))
+        turn_us = max(0.0, self._empty_turn_us(price, via) + price.fixed_us - self.profile["empty_kernel"])
         gaps = delay(GAPS, max(0.0, turn_us - price.fixed_us)), self._gaps(None)[COPY]
         return _grid(
             name, price if turn_us >= price.fixed_us else price._replace(fixed_us=turn_us), gaps, cause
         )
+
+    def _empty_turn_us(self, price: Price, via: str) -> float:
+        """A dependent launch overlaps the start of a kernel with the end of the last, and less of a wide one's."""
+        card = self.profile.numbers
+        if via == "graph":
+            return card["graph_kernel"]
+        usual_us = card["kernel_gap"] + card["empty_kernel"] if via == "dependent" else card["graph_kernel"]
+        blocks_us = min(price.blocks, price.slots) * card["dependent_block"]
+        return max(card[f"{via}_kernel"], min(usual_us, card[f"{via}_kernel"] + blocks_us))
 
     def _add_children(self, operation: GridOperation, name: str, kernel: Kernel, price: Price) -> None:
         self._can_launch(operation)
@@ -173,7 +181,15 @@ class CardPlan:
         self, steps: Sequence[Step], gaps: tuple[Stamp, Stamp], last: Operation | None = None
     ) -> GraphOperation:
         self.profile.require("graphs")
-        return captured_graph(unrolled(steps), partial(self.operation, in_graph=True), gaps, last)
+
+        def node(step: Step, follows_kernel: bool) -> Operation:
+            # A memset costs more than a kernel only where it breaks a chain of them, and never in a WHILE node's body.
+            if isinstance(step, Memset) and (last or not follows_kernel):
+                price = self._fill(parse_bytes(step.bytes), "graph_kernel")
+                return _grid("memset", price, self._gaps(None), COPIES)
+            return self.operation(step, in_graph=True)
+
+        return captured_graph(unrolled(steps), node, gaps, last)
 
 
 def unrolled(steps: Sequence[Step]) -> Iterator[Step]:

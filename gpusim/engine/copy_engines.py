@@ -1,5 +1,6 @@
 """The copy engines, one for each direction, and the link that they share."""
 
+import math
 from collections import deque
 from collections.abc import Hashable
 
@@ -7,6 +8,9 @@ from gpusim.engine.clock import COPIES, GAPS, Clock, Stamp, Timer, delay, micros
 from gpusim.engine.meter import Meter
 from gpusim.engine.operations import CopyOperation, Owner
 from gpusim.profiles import Profile
+
+# A check this many standard deviations from the kernel's end has a certain outcome.
+_CERTAIN = 4
 
 
 class Transfer:
@@ -50,7 +54,8 @@ class Transfer:
 class CopyEngines:
     def __init__(self, clock: Clock, meter: Meter, profile: Profile) -> None:
         self.clock, self.timeline = clock, meter.timeline
-        self.handover_window_us = profile["handover_window"]
+        self.window_us, self.period_us = profile["handover_window"], profile["poll_period"]
+        self.jitter_us, self.drift = profile["poll_jitter"], profile["poll_drift"]
         self.queues: list[deque[Transfer]] = [deque() for _ in range(min(2, int(profile["copy_engines"])))]
         self.flowing: list[Transfer] = []
         both = profile["h2d_bandwidth"] + profile["d2h_bandwidth"]
@@ -59,15 +64,30 @@ class CopyEngines:
     def start(self, operation: CopyOperation, owner: Owner, when: Stamp) -> None:
         self.clock.at(when, Transfer(self, operation, owner).arrive)
 
-    def handover(self, in_full: Stamp, late: Stamp) -> Stamp:
+    def handover(self, usual: Stamp, late: Stamp, awaited: bool) -> Stamp:
         """The wait between a kernel and the copy after it, for a copy that arrives `late` after the kernel's end.
 
-        An engine that finds the kernel still running looks again later, which takes `in_full`.
+        The engine checks on the kernel when the copy arrives, and then once in each period, so the wait is `usual`
+        only on average. The moments of those checks are known for a copy that is `awaited` by the host, since then
+        no backlog of copies builds up to shift them.
         """
-        if late <= 0:
-            return in_full
-        share = max(0.0, 1 - microseconds(late) / self.handover_window_us)
-        return delay(GAPS, microseconds(in_full) * share)
+        if late <= 0 and not awaited:
+            return usual
+        usual_us, early_us = microseconds(usual), self.window_us - microseconds(late)
+        blur_us, period_us = (
+            math.hypot(self.jitter_us, self.drift * early_us),
+            min(self.period_us, 2 * usual_us),
+        )
+        missed = _chance_of_miss(early_us, blur_us)
+        wait_us = missed * usual_us + (1 - missed) * max(0.0, microseconds(late))
+        if awaited and missed and period_us > 2 * blur_us:
+            last = math.ceil((early_us + _CERTAIN * blur_us) / period_us)
+            first = max(0, math.floor((early_us - _CERTAIN * blur_us) / period_us))
+            misses = first + sum(
+                _chance_of_miss(early_us - n * period_us, blur_us) for n in range(first, last)
+            )
+            wait_us += misses * period_us - missed * (early_us + period_us / 2)
+        return delay(GAPS, max(0.0, wait_us)) if missed else 0
 
     def queue_of(self, transfer: Transfer) -> deque[Transfer]:
         return self.queues[transfer.operation.to_card % len(self.queues)]
@@ -91,3 +111,10 @@ class CopyEngines:
 
     def state(self) -> Hashable:
         return tuple(tuple(transfer.state() for transfer in queue) for queue in self.queues)
+
+
+def _chance_of_miss(early_us: float, blur_us: float) -> float:
+    """How likely a check is to find the kernel still running, if it is expected to be so much too early."""
+    if abs(early_us) >= _CERTAIN * blur_us:
+        return float(early_us > 0)
+    return (1 + math.erf(early_us / blur_us / math.sqrt(2))) / 2

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from gpusim.engine.clock import Stamp
 from gpusim.engine.operations import COMPUTE, JOIN, GraphOperation, GridOperation, Node, Operation
-from gpusim.workload import Record, Step, Wait
+from gpusim.workload import Launch, Memset, Record, Step, Wait
 
 # An event that waits for more branches than this gets a node of its own. Without one, a fork that follows a join
 # would tie every branch to every other.
@@ -14,17 +14,18 @@ _MOST_EDGES = 8
 
 def captured_graph(
     steps: Iterable[Step],
-    priced: Callable[[Step], Operation],
+    priced: Callable[[Step, bool], Operation],
     gaps: tuple[Stamp, Stamp],
     last: Operation | None,
 ) -> GraphOperation:
-    """`steps` hold no plain loops. `last` runs after all of them."""
+    """`steps` hold no plain loops. `last` runs after all of them. `priced` is told if a memset follows a kernel."""
     numbers: dict[Hashable, int] = {}
     branches: list[list[Node]] = []
     # For each branch's next node, and for each event: how many nodes of which branches must have ended.
     waits: list[dict[int, int]] = []
     recorded: dict[str, dict[int, int]] = {}
-    nodes: dict[Step, Node] = {}
+    nodes: dict[tuple[Step, bool], Node] = {}
+    latest: dict[int, Step] = {}
     joins = 0
 
     def branch(key: Hashable) -> int:
@@ -48,8 +49,10 @@ def captured_graph(
                 if other != number and count:
                     waits[number][other] = max(count, waits[number].get(other, 0))
         else:
-            if (node := nodes.get(step)) is None:
-                node = nodes[step] = Node(priced(step), ())
+            key = step, type(step) is Memset and type(latest.get(number)) is Launch
+            latest[number] = step
+            if (node := nodes.get(key)) is None:
+                node = nodes[key] = Node(priced(*key), ())
             if waits[number]:
                 node, waits[number] = Node(node.operation, tuple(waits[number].items())), {}
             branches[number].append(node)

@@ -23,7 +23,7 @@ from gpusim.workload import (
     Sync,
     Wait,
 )
-from gpusim.workload.steps import WHOLE_DEVICE, launched_in
+from gpusim.workload.steps import WHOLE_DEVICE, launched_in, streams_of
 
 
 class HostPlan:
@@ -33,17 +33,19 @@ class HostPlan:
         self.streams: dict[str, None] = {}
         self.graph_sizes: list[int] = []
         self._planned: dict[Step, list[HostStep]] = {}
+        self._awaited: dict[Step, list[HostStep]] = {}
         self._launch_costs: dict[Hashable, tuple[Stamp, Stamp]] = {}
 
     def steps(self, steps: Sequence[Step]) -> list[HostStep]:
         plan: list[HostStep] = []
         extra_us = mixing_us(map(type, steps), self.workload.launcher, self.profile)
         mixing = {kind: Call("copy", "call", delay(PYTHON, time_us)) for kind, time_us in extra_us.items()}
-        for step in steps:
+        for step, following in zip(steps, [*steps[1:], None], strict=False):
             if type(step) in mixing and getattr(step, "call_cost", None) is None:
                 plan.append(mixing[type(step)])
-            planned = self._planned.get(step)
-            if planned is None:
+            if type(following) is Sync and _ends_with_download(step, following):
+                planned = self._awaited.get(step) or self._awaited.setdefault(step, self._plan_awaited(step))
+            elif (planned := self._planned.get(step)) is None:
                 planned = self._planned[step] = self._plan(step)
             plan += planned
         return plan
@@ -94,6 +96,16 @@ class HostPlan:
                 return [self._call(self.card_plan.operation(step), step.stream, cost)]
         return [self._graph(step)]
 
+    def _plan_awaited(self, step: Step) -> list[HostStep]:
+        if isinstance(step, Copy):
+            return self._copy(step, awaited=True)
+        # The driver hands a graph's last copy to the copy engine apart from its kernels, as if in a call of its own.
+        assert isinstance(step, Graph) and isinstance(last := step.steps[-1], Copy)
+        copy = self.card_plan.transfer("d2h", parse_bytes(last.bytes), "d2h_bandwidth", awaited=True)
+        kernels = self._graph(Graph(step.steps[:-1], step.stream))
+        self.graph_sizes[-1] += 1
+        return [kernels, self._call(copy, step.stream, delay(DRIVER, self.profile["copy_call"]))]
+
     def _call(self, operation: Operation, stream: str, cost: Stamp) -> Call:
         self.streams[stream] = None
         return Call(operation.name, "call", cost, operation, stream)
@@ -140,23 +152,26 @@ class HostPlan:
         return delay(DRIVER, driver_us) + delay(PYTHON, given_us - driver_us)
 
     def _readback(self, step: Readback) -> list[HostStep]:
-        plan = self._copy(Copy("d2h", step.bytes, step.pinned, step.stream, call_cost=step.call_cost))
+        copy = Copy("d2h", step.bytes, step.pinned, step.stream, call_cost=step.call_cost)
+        plan = self._copy(copy, awaited=True)
         if step.return_cost is None:
             return [*plan, self.sync(step.stream)]
         return [plan[0], Await(step.stream, False, 0, self._given_cost(step.return_cost, "sync_call"))]
 
-    def _copy(self, step: Copy) -> list[HostStep]:
+    def _copy(self, step: Copy, awaited: bool = False) -> list[HostStep]:
         plan, size_bytes = self.card_plan, parse_bytes(step.bytes)
         driver_part = "device_copy_call" if step.direction == "d2d" else "copy_call"
         cost = self._cost(driver_part, "copy" if step.direction == "d2h" else "upload")
         if step.call_cost is not None:
             cost = self._given_cost(step.call_cost, driver_part)
+        if step.pinned and awaited:
+            return [self._call(plan.transfer("d2h", size_bytes, "d2h_bandwidth", awaited), step.stream, cost)]
         if step.pinned or step.direction == "d2d":
             return [self._call(plan.operation(step), step.stream, cost)]
         staging = delay(DRIVER, self.profile["pageable_call"])
         if step.direction == "d2h":
-            call = self._call(plan.transfer("d2h", size_bytes, "pageable_d2h_bandwidth"), step.stream, cost)
-            return [call, Await(step.stream, False, 0, staging)]
+            copy = plan.transfer("d2h", size_bytes, "pageable_d2h_bandwidth", awaited=True)
+            return [self._call(copy, step.stream, cost), Await(step.stream, False, 0, staging)]
         # The host copies the data to a pinned buffer piece by piece; only the last piece is left to the card.
         staging += delay(COPIES, size_bytes / self.profile["pageable_h2d_bandwidth"] / BYTES_PER_US_AT_1_GB_S)
         last_bytes = min(size_bytes, int(self.profile["staged_copy_size"]))
@@ -173,3 +188,11 @@ class HostPlan:
             DRIVER, graph.nodes * self.profile["graph_call_per_node"]
         )
         return self._call(operation, step.stream, cost)
+
+
+def _ends_with_download(step: Step, sync: Sync) -> bool:
+    """Whether `sync` waits for a copy to the host: `step` itself, or the last node of a graph with one branch."""
+    if not isinstance(step, Copy | Graph) or sync.event or sync.target not in (step.stream, WHOLE_DEVICE):
+        return False
+    nodes = step.steps if isinstance(step, Graph) and len(step.steps) > 1 else [step]
+    return isinstance(nodes[-1], Copy) and nodes[-1].direction == "d2h" and len(streams_of(nodes)) == 1

@@ -10,7 +10,7 @@ from gpusim.engine.copy_engines import CopyEngines
 from gpusim.engine.graph_executor import GraphExecutor
 from gpusim.engine.limits import MOST_QUEUED
 from gpusim.engine.meter import Meter
-from gpusim.engine.operations import COMPUTE, EventOperation, Operation
+from gpusim.engine.operations import COMPUTE, CopyOperation, EventOperation, Operation
 from gpusim.errors import GpusimError
 from gpusim.profiles import Profile
 
@@ -153,7 +153,8 @@ class HardwareQueue:
             ready = needed = needed if needed > now else now
             if operation.engine > stream.engine:
                 needed = max(stream.end, now)
-                ready = needed + queues.copies.handover(ready - needed, arrival - needed)
+                awaited = type(operation) is CopyOperation and operation.awaited
+                ready = needed + queues.copies.handover(ready - needed, arrival - needed, awaited)
             if (slack := needed - arrival) < queues.least_slack:
                 queues.least_slack = slack
             start = ready if ready > arrival else arrival

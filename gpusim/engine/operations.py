@@ -100,11 +100,15 @@ class GridOperation(Operation):
 
 @dataclass(slots=True, eq=False)
 class CopyOperation(Operation):
-    """A copy across the link, which takes `transfer_ps` if nothing flows the other way."""
+    """A copy across the link, which takes `transfer_ps` if nothing flows the other way.
+
+    It is `awaited` if the host's next step is to wait for it.
+    """
 
     to_card: bool
     setup: Stamp
     transfer_ps: int
+    awaited: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -109,6 +109,7 @@ class CardLoopWatch(_Watch):
             progress.end -= cut
         for queue in self.card.queues.hardware:
             queue.freed = deque(time - cut for time in queue.freed)
+            _shift_arrivals(queue, -cut)
         return periods
 
 
@@ -184,9 +185,7 @@ class HostLoopWatch(_Watch):
         card.queues.host_time += drift
         self._age_history(period, periods)
         for queue, count in pairs:
-            queue.commands = deque(
-                (op, stream, arrival + drift, mark) for op, stream, arrival, mark in queue.commands
-            )
+            _shift_arrivals(queue, drift)
             _free_slots_as_if_run(queue, count, period, periods)
         return periods
 
@@ -209,6 +208,12 @@ class HostLoopWatch(_Watch):
         return host_period > period or all(
             time + host_period <= later for time, later in zip(times, times[count:], strict=False)
         )
+
+
+def _shift_arrivals(queue: HardwareQueue, later: Stamp) -> None:
+    queue.commands = deque(
+        (op, stream, arrival + later, mark) for op, stream, arrival, mark in queue.commands
+    )
 
 
 def _free_slots_as_if_run(queue: HardwareQueue, count: int, period: Stamp, periods: int) -> None:

@@ -38,6 +38,11 @@ def _move_function(workload: Workload, profile: Profile, before: str, after: str
     draft.concerns(changed.values())
     draft.check("the same function runs, so results differ by rounding at most", True)
     draft.assume("registers stay the same, and inlining saves no instructions but the calls")
+    if any(getattr(kernel, after).stack is None for kernel in changed.values()):
+        draft.assume(
+            "a call passes everything in registers and holds up no loads; if `ptxas -v` shows a stack frame "
+            "for the called form, give its size as the function's `stack`"
+        )
     return draft.outcome(text)
 
 

@@ -103,7 +103,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["sync", "record", "wait"], _text),
     **dict.fromkeys(["profiled", "library", "dependent", "pinned", "issuing", "independent", "event"], _flag),
     **dict.fromkeys(["measured", "launch_cost", "duration", "block_time", "item_time", "host"], _time),
-    **dict.fromkeys(["shared_memory", "bytes_read", "bytes_written", "code_size", "size"], _size),
+    **dict.fromkeys(["shared_memory", "bytes_read", "bytes_written", "code_size", "size", "stack"], _size),
     **dict.fromkeys(["bytes", "memset", "readback"], _size),
     **dict.fromkeys(
         ["arrays", "scalars", "host_arrays", "foreign_arrays", "threshold", "repeat"], _number(0)

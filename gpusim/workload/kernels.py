@@ -30,10 +30,14 @@ class Arguments(Data, frozen=True):
 
 
 class Function(Data, frozen=True):
-    """One function of `size` bytes that is used at `sites` places in a kernel."""
+    """One function of `size` bytes that is used at `sites` places in a kernel.
+
+    `stack` is the local memory that each call of it writes and reads when it is not inlined, if that is known.
+    """
 
     sites: int
     size: int | str
+    stack: int | str | None = None
 
 
 class Child(Data, frozen=True):
