@@ -50,7 +50,7 @@ class Runner:
         with ThreadPoolExecutor() as pool:
             # One thread for all that Numba compiles, since it holds a lock.
             pool.submit(
-                lambda: [numba_kernels.cubin(name, capability) for name in ("c barrier", "launching")]
+                lambda: [numba_kernels.cubin(name, capability) for name in ("cooperative", "launching")]
             )
             for layout in layouts:
                 pool.submit(generated_code.cubin, layout, capability)

@@ -43,6 +43,7 @@ class HostPlan:
         for step, following in zip(steps, [*steps[1:], None], strict=False):
             if type(step) in mixing and getattr(step, "call_cost", None) is None:
                 plan.append(mixing[type(step)])
+            planned: list[HostStep] | None
             if type(following) is Sync and _ends_with_download(step, following):
                 planned = self._awaited.get(step) or self._awaited.setdefault(step, self._plan_awaited(step))
             elif (planned := self._planned.get(step)) is None:
@@ -100,9 +101,11 @@ class HostPlan:
         if isinstance(step, Copy):
             return self._copy(step, awaited=True)
         # The driver hands a graph's last copy to the copy engine apart from its kernels, as if in a call of its own.
-        assert isinstance(step, Graph) and isinstance(last := step.steps[-1], Copy)
+        assert isinstance(step, Graph)
+        *nodes, last = step.steps
+        assert isinstance(last, Copy)
         copy = self.card_plan.transfer("d2h", parse_bytes(last.bytes), "d2h_bandwidth", awaited=True)
-        kernels = self._graph(Graph(step.steps[:-1], step.stream))
+        kernels = self._graph(Graph(nodes, step.stream))
         self.graph_sizes[-1] += 1
         return [kernels, self._call(copy, step.stream, delay(DRIVER, self.profile["copy_call"]))]
 

@@ -13,6 +13,8 @@ KIB, MIB = 2**10, 2**20
 _DIVISOR = 1e-3
 # Others share a machine's link, and its speed depends on where a process's memory lies.
 _SHARED_LINK = 0.1
+# A profiled duration gives the moment of a real kernel's end only to a few tenths of a microsecond.
+_REAL_KERNELS_END = 0.6
 
 # fmt: off
 _limit = partial(Parameter, group="limit", lowest=1)
@@ -144,7 +146,8 @@ _LINK = [
     _link("d2h_setup", 1, "us", "fixed part of a copy to the host"),
     _link("inline_handover", 1, "us", "delay before a copy to the card that is too small to need a copy engine"),
     _link("copy_handover", 5, "us", "delay from a kernel to a copy queued behind it, as the copy engine polls"),
-    _link("handover_window", 0.6, "us", "a copy issued this long after the kernel's end avoids copy_handover"),
+    _link("handover_window", 0.6, "us", "a copy issued this long after the kernel's end avoids copy_handover",
+          least_spread=_REAL_KERNELS_END),
     _link("poll_period", 8, "us", "time between a copy engine's checks of whether the kernel before a copy has ended"),
     _link("poll_jitter", 0.3, "us", "how much the moment of such a check varies (standard deviation)"),
     _link("kernel_handover", 2, "us", "delay from a copy to a kernel in the same stream"),

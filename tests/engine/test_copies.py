@@ -1,9 +1,11 @@
 """The copy engines. The toy link moves 1000 bytes a µs each way, so 10,000 bytes take 10 µs, as does `a`."""
 
-from gpusim import Copy, Host, Launch, Memset, Repeat
-from tests.toy_card import causes, program, time_us, timeline
+import pytest
 
-A = Launch("a")
+from gpusim import Copy, Graph, Host, Launch, Memset, Readback, Repeat, Sync
+from tests.toy_card import causes, kernel, program, time_us, timeline
+
+A, K = Launch("a"), Launch("k")
 
 
 def up(stream="main", size_bytes=10_000, pinned=True):
@@ -72,12 +74,47 @@ def test_a_memset_writes_its_bytes_and_a_copy_within_the_card_reads_them_too():
     assert causes(program(Copy("d2d", 100_000)), **card) == {"copies": 2 * 10}
 
 
-def test_the_handover_fades_as_a_copy_arrives_later_after_its_kernel():
+def test_a_copy_that_arrives_well_after_its_kernel_needs_no_handover():
     def start_us(host_us):
         return timeline(program(A, Host(f"{host_us} us"), down()), copy_handover=6, handover_window=2)[1][1]
 
-    # The kernel ends at 10 µs. Half way through the window, half of the handover is left.
-    assert [start_us(host_us) for host_us in (5, 10, 11, 12, 15)] == [16, 16, 13, 12, 15]
+    assert [start_us(host_us) for host_us in (5, 10, 11, 12, 15)] == [16, 16, 16, 12, 15]
+
+
+POLLING = {"poll_period": 8, "copy_handover": 4, "poll_drift": 0}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [K, Readback(0, pinned=True)],
+        [K, Readback(0)],
+        [K, down(size_bytes=0), Sync("main")],
+        [Graph([K]), Readback(0)],
+        [Graph([K, down(size_bytes=0)]), Sync("device")],
+    ],
+)
+def test_a_readback_ends_at_the_first_poll_after_its_kernel(steps):
+    times_us = [time_us(program(*steps, k=kernel(length_us)), **POLLING) for length_us in (1, 7, 9, 17)]
+    assert times_us == [8, 8, 16, 24]
+
+
+def test_the_polls_count_from_the_copys_arrival():
+    assert time_us(program(A, Host("3 us"), Readback(0)), **POLLING) == 3 + 8
+
+
+def test_a_poll_that_may_just_miss_the_kernel_costs_half_a_period():
+    assert time_us(program(K, Readback(0), k=kernel(8)), **POLLING, poll_jitter=0.5) == 12
+
+
+def test_a_copy_takes_the_mean_handover_if_nothing_waits_for_it_or_the_wait_is_long():
+    assert time_us(program(A, down(size_bytes=0), A), **POLLING) == 10 + 4 + 10
+    assert time_us(program(K, Readback(0), k=kernel(1001)), **POLLING | {"poll_drift": 0.03}) == 1001 + 4
+
+
+def test_skipping_a_loop_on_the_card_keeps_the_moments_of_the_polls():
+    workload = program(Repeat(1001, [K], on="graph"), Readback(0), k=kernel(3))
+    assert time_us(workload, **POLLING) == 376 * 8
 
 
 def test_a_small_upload_takes_its_turn_among_the_kernels():
