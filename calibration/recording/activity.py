@@ -26,6 +26,7 @@ class Capture:
     def __init__(self) -> None:
         self.timeline = Timeline(source="CUPTI recording", profiler="recorder")
         self.kinds: list[Any] = []
+        self.is_tracing = False
         self.unfinished = 0
 
     @property
@@ -65,7 +66,7 @@ def capture(everything: bool = False) -> Iterator[Capture]:
     captured.kinds = [cupti.ActivityKind[name] for name in names]
     _active.append(captured)
     try:
-        _start(cupti, captured.kinds)
+        resume_tracing()
         yield captured
     finally:
         stop_tracing()
@@ -81,10 +82,17 @@ def capture(everything: bool = False) -> Iterator[Capture]:
 
 
 def stop_tracing() -> None:
-    """Ends the running capture early. What it holds can be read once its block has ended."""
+    """Pauses the running capture. What it holds can be read once its block has ended."""
     for captured in _active:
-        while captured.kinds:
-            load_cupti().activity_disable(captured.kinds.pop())
+        for kind in reversed(captured.kinds) if captured.is_tracing else ():
+            load_cupti().activity_disable(kind)
+        captured.is_tracing = False
+
+
+def resume_tracing() -> None:
+    for captured in _active:
+        captured.is_tracing = True
+        _start(load_cupti(), captured.kinds)
 
 
 def _start(cupti: Any, kinds: list[Any]) -> None:

@@ -43,6 +43,7 @@ class Profiling(msgspec.Struct, tag=True):
 class Probing(msgspec.Struct, tag=True):
     wanted: dict[int, Wanted]
     most_s: float
+    by_thread: bool = False
 
 
 class Stopwatch(msgspec.Struct, tag=True):
@@ -117,7 +118,7 @@ def main() -> None:
                 with watch_script(task.most_visits) as outcome.watch:
                     outcome.status = _run(script)
             case Probing():
-                outcome.launches = probe_script(task.wanted, task.most_s)
+                outcome.launches = probe_script(task.wanted, task.most_s, task.by_thread)
                 outcome.status = _run(script)
             case Stopwatch():
                 importing.compile_with(lambda path: _with_stamps(path, task))

@@ -36,7 +36,7 @@ class Stacks:
         self._known: dict[tuple[tuple[int, int], ...], tuple[int, Path]] = {}
         self._codes: list[CodeType] = []  # kept alive, since they are known by their ids
         self._loaded_before = set(sys.modules)
-        self._counters: list[tuple[Position, object]] = []
+        self._counters: dict[int, list[tuple[Position, object]]] = {}
 
     def own_frames(self, frame: FrameType | None) -> list[FrameType]:
         """The script's own frames, outermost first."""
@@ -53,27 +53,32 @@ class Stacks:
             frame = frame.f_back
         return frames[::-1]
 
-    def locate(self, frames: list[FrameType]) -> tuple[int, Path | None, int]:
-        """The stack's number, its path, and the outermost loop whose variable has changed since last time, or -1."""
+    def locate(self, frames: list[FrameType]) -> tuple[int, Path | None]:
+        """The stack's number and its path."""
         if not frames:
-            return 0, None, -1
+            return 0, None
         key = tuple([(id(frame.f_code), frame.f_lasti) for frame in frames])
         if key not in self._known:
             self._codes += [frame.f_code for frame in frames]
             self.stacks.append(tuple(map(self._place, frames)))
             self._known[key] = len(self.stacks) - 1, path_of(self.stacks[-1], self.code)
-        number, path = self._known[key]
+        return self._known[key]
+
+    def turned(self, frames: list[FrameType], path: Path | None, thread: int) -> int:
+        """The outermost loop whose variable has changed since this was last asked for the thread, or -1."""
+        if path is None:
+            return -1
         counters: list[tuple[Position, object]] = [
             (loop, name and _identity(frames[len(loop.callers)].f_locals.get(name)))
             for loop, name in zip(path.loops, path.counters, strict=True)
         ]
-        before, self._counters = self._counters, counters
+        before, self._counters[thread] = self._counters.get(thread, []), counters
         for depth, ((loop, value), (earlier_loop, earlier)) in enumerate(zip(counters, before, strict=False)):
             if loop != earlier_loop:
                 break
             if value != earlier and value is not None and earlier is not None:
-                return number, path, depth
-        return number, path, -1
+                return depth
+        return -1
 
     def add_neighbours(self) -> None:
         """Adds the modules that the script imported and that are not installed, since results may go through them.

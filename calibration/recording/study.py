@@ -81,14 +81,15 @@ class Runs:
 
     def probe(self) -> None:
         if self.wanted:
-            task = Probing(self.wanted, _MOST_PROBING_S)
+            task = Probing(self.wanted, _MOST_PROBING_S, self.outline.events.by_thread)
             launches = self._again(task, "what its kernels read and write is unknown").launches
             self.observation.launches = _without_repeated_loops(launches)
 
     def time(self) -> None:
         found = self.outline
         blocks = list(dict.fromkeys(part.block(found.code) for part in found.parts))
-        timing = Timing(blocks, choose_marks(found.parts, found.code) if found.follows_source else [])
+        marks = choose_marks(found.parts, found.code) if found.follows_source else []
+        timing = Timing(blocks, marks, by_thread=found.events.by_thread)
         task = Stopwatch(self.observation.watch.sources, timing)
         self.observation.timing = self._again(task, "its times are the profiler's").timing
 

@@ -4,13 +4,16 @@ import builtins
 import sys
 import threading
 import warnings
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from statistics import median
 from time import perf_counter_ns
 from typing import Any
+
+from msgspec.structs import replace
 
 from calibration.recording import stamping, turns
 from calibration.recording.driver import wait_for_card
@@ -18,35 +21,57 @@ from calibration.recording.importing import after_import
 from gpusim.importers.scripts.observation import FREEING, Lap, Timing
 
 _MOST_STAMPS = 600_000
+_USUAL_THREADS = 4
+_BUILT_INS = {
+    stamping.ENTER: "enter",
+    stamping.LEAVE: "leave",
+    stamping.START_LAP: "start_lap",
+    stamping.END_LAP: "end_lap",
+}
 _ROUNDS, _CALLS_A_ROUND = 15, 100
 
 
 @contextmanager
 def time_script(timing: Timing) -> Iterator[None]:
     """Fills in `timing`, for a script whose source has been compiled with its marks and blocks."""
-    stamps = _Stamps()
-    stamps.install()
-    after_import("numba.cuda", stamps.mark_freeing)
+    most = _MOST_STAMPS // (_USUAL_THREADS if timing.by_thread else 1)
+    threads: dict[int, _Stamps] = defaultdict(lambda: _Stamps(most))
+
+    def of_thread(name: str) -> Callable[..., Any]:
+        return lambda *args: getattr(threads[threading.get_ident()], name)(*args)
+
+    calls = {
+        built_in: of_thread(name) if timing.by_thread else getattr(threads[0], name)
+        for built_in, name in _BUILT_INS.items()
+    }
+    vars(builtins).update(calls)
+    after_import("numba.cuda", partial(_mark_freeing, calls[stamping.ENTER], calls[stamping.LEAVE]))
     yield
-    timing.laps, timing.stamps = stamps.laps, stamps.taken[::2]
-    times_ns = stamps.taken[1::2]
-    timing.gaps_ns = [end - start for start, end in pairwise([*times_ns[:1], *times_ns])]
-    timing.device_marks = [number for number, is_on_card in stamps.on_card.items() if is_on_card]
+    for stamps in list(threads.values()):
+        stamps.add_to(timing)
     timing.stamp_ns = _stamp_ns()
-    timing.bare_launch_ns = _bare_launch_ns() if stamps.uses_numba else None
+    timing.bare_launch_ns = _bare_launch_ns() if "numba.cuda" in sys.modules else None
+
+
+def _mark_freeing(enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
+    from numba.cuda.cudadrv.driver import _PendingDeallocs
+    from numba.cuda.dispatcher import _Kernel
+
+    turns.wait_at_first_call(_Kernel, "launch")
+    clear = _PendingDeallocs.clear
+    _PendingDeallocs.clear = lambda pending: leave(FREEING, enter(FREEING), clear(pending))
 
 
 class _Stamps:
     """`taken` holds a stamp and its time by turns. Plain numbers in one list give the garbage collector no work."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_stamps: int = _MOST_STAMPS) -> None:
         self.taken: list[int] = []
         self.laps: list[Lap] = []
         self.on_card: dict[int, bool] = {}
         self.unstamped: Counter[int] = Counter()
-        self.uses_numba = False
         self._open_laps: dict[int, list[tuple[int, int]]] = {}
-        taken, on_card, unstamped, most = self.taken, self.on_card, self.unstamped, 2 * _MOST_STAMPS
+        taken, on_card, unstamped, most = self.taken, self.on_card, self.unstamped, 2 * most_stamps
         add = taken.append
 
         def enter(number: int) -> None:
@@ -66,21 +91,18 @@ class _Stamps:
 
         self.enter, self.leave = enter, leave
 
-    def install(self) -> None:
-        names = (stamping.ENTER, stamping.LEAVE, stamping.START_LAP, stamping.END_LAP)
-        vars(builtins).update(
-            zip(names, (self.enter, self.leave, self._start_lap, self._end_lap), strict=True)
+    def add_to(self, timing: Timing) -> None:
+        before, times_ns = len(timing.stamps), self.taken[1::2]
+        timing.laps += (
+            replace(lap, first_stamp=before + lap.first_stamp, end_stamp=before + lap.end_stamp)
+            for lap in self.laps
         )
+        timing.stamps += self.taken[: 2 * len(times_ns) : 2]
+        timing.gaps_ns += (end - start for start, end in pairwise([*times_ns[:1], *times_ns]))
+        on_card = (number for number, is_on_card in self.on_card.items() if is_on_card)
+        timing.device_marks = list(dict.fromkeys([*timing.device_marks, *on_card]))
 
-    def mark_freeing(self) -> None:
-        from numba.cuda.cudadrv.driver import _PendingDeallocs
-        from numba.cuda.dispatcher import _Kernel
-
-        turns.wait_at_first_call(_Kernel, "launch")
-        self.uses_numba, clear = True, _PendingDeallocs.clear
-        _PendingDeallocs.clear = lambda pending: self.leave(FREEING, self.enter(FREEING), clear(pending))
-
-    def _start_lap(self, block: int) -> None:
+    def start_lap(self, block: int) -> None:
         turns.wait()
         wait_for_card()
         self.unstamped.clear()
@@ -88,7 +110,7 @@ class _Stamps:
             (len(self.taken) // 2, perf_counter_ns())
         )
 
-    def _end_lap(self, block: int) -> None:
+    def end_lap(self, block: int) -> None:
         wait_for_card()
         end_ns, (first, start_ns) = perf_counter_ns(), self._open_laps[threading.get_ident()].pop()
         self.laps.append(

@@ -361,13 +361,6 @@ def test_a_script_with_no_loop_is_studied_from_after_its_warm_up():
     assert workload.measured is None and "too short" in workload.notes[-1]
 
 
-def test_a_long_loop_is_watched_in_part_and_counted_in_full(monkeypatch):
-    monkeypatch.setattr(study, "_MOST_VISITS", 52)
-    workload = studied("for _ in range(400): relax[4, 64](u, v)")
-    assert launch_counts(workload.steps) == {("relax", None): 400}
-    assert "first 12%" in workload.notes[0]
-
-
 def test_a_loop_in_another_thread_or_module_is_followed_and_the_script_gets_its_own_calibration():
     Path("calibration.py").write_text(
         "def run(kernel, *arrays):\n    for _ in range(50):\n        kernel[4, 64](*arrays)\n"

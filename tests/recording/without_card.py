@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
 TOY_LIBRARIES = Path(__file__).with_name("toy_card") / "site-packages"
@@ -18,22 +19,22 @@ class Watcher:
     """Each thread reads the first array, writes the last, and needs what any block of the launch before wrote."""
 
     def __init__(self, most_s):
-        self.plain, self.since = sys.modules["numba.cuda.dispatcher"]._Kernel.launch, None
+        self.plain, self.since = sys.modules["numba.cuda.dispatcher"]._Kernel.launch, {}
 
     def forget(self):
-        self.since = None
+        self.since.pop(threading.get_ident(), None)
 
     def launch(self, kernel, args, griddim, blockdim, stream, sharedmem, number, plain_s):
         self.plain(kernel, args, griddim, blockdim)
-        self.since = number if self.since is None else self.since
+        since = self.since.setdefault(threading.get_ident(), number)
         arrays = [place for place, one in enumerate(args) if hasattr(one, "gpu_data")]
         uses = (
             [ArrayUse(arrays[0], bytes_read=64), ArrayUse(arrays[-1], bytes_written=32)]
             if len(arrays) > 1
             else [ArrayUse(place, 64, 32) for place in arrays]
         )
-        needs = [Need(number - 1, arrays[0], "grid")] if uses and number > self.since else []
-        return LaunchFacts(number, None, tuple(uses), tuple(needs), self.since)
+        needs = [Need(number - 1, arrays[0], "grid")] if uses and number > since else []
+        return LaunchFacts(number, None, tuple(uses), tuple(needs), since)
 
 
 if __name__ == "__main__":

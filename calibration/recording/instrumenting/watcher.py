@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -53,7 +54,7 @@ class Watcher:
     ) -> None:
         self.most_bytes, self.most_s, self.spent_s = most_bytes, most_s, 0.0
         self._plain_launch = plain_launch
-        self._history = History()
+        self._histories: dict[int, History] = defaultdict(History)
         self._built: dict[Any, Instrumented | Counting | str] = {}
         self._modules: dict[tuple[Any, int], Any] = {}
         self._context: Any = None
@@ -61,14 +62,19 @@ class Watcher:
         self._lock = threading.RLock()
 
     @property
+    def _history(self) -> History:
+        """Only the launches of one of the host's threads come in a known order."""
+        return self._histories[threading.get_ident()]
+
+    @property
     def held_bytes(self) -> int:
         """The card's memory that holds the marks of earlier launches."""
-        return self._history.size_bytes
+        return sum(history.size_bytes for history in self._histories.values())
 
     def forget(self) -> None:
-        """Drops the marks of all launches so far, and frees their memory."""
+        """Drops the marks of this thread's launches so far, and frees their memory."""
         with self._lock:
-            self._history = History()
+            self._histories.pop(threading.get_ident(), None)
 
     def launch(
         self,
@@ -140,7 +146,8 @@ class Watcher:
 
         most_bytes = min(self.most_bytes, (checked(bindings.cuMemGetInfo()) + self.held_bytes) // 2)
         share_bytes = max(int(most_bytes * _MEMORY_SHARE), 1)
-        self._history.make_room(most_bytes - 2 * share_bytes)
+        others_bytes = self.held_bytes - self._history.size_bytes
+        self._history.make_room(most_bytes - others_bytes - 2 * share_bytes)
         marking = Marking(number, threads, plan_shadows(prepared.spans, share_bytes), queue)
         positions = [shadow.span.position for shadow in marking.shadows]
         counters = Counters(code, blocks, threads, positions, share_bytes, queue)

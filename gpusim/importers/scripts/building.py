@@ -8,7 +8,7 @@ from statistics import fmean, median_low
 from msgspec.structs import replace
 
 from gpusim.engine import simulate
-from gpusim.importers.scripts.buffers import Buffers
+from gpusim.importers.scripts.buffers import Buffer, Buffers
 from gpusim.importers.scripts.changes import changes_of
 from gpusim.importers.scripts.children import with_children
 from gpusim.importers.scripts.dataflow import Dataflow, is_independent
@@ -18,6 +18,7 @@ from gpusim.importers.scripts.host_use import HostUse, is_download
 from gpusim.importers.scripts.kernel_facts import CompiledFacts, LaunchFacts
 from gpusim.importers.scripts.kernels import argument_counts, operator_name, owners_names, with_facts
 from gpusim.importers.scripts.library_calls import used_by_libraries
+from gpusim.importers.scripts.long_loops import LaterCalls
 from gpusim.importers.scripts.mapped_memory import host_may_use_mapped
 from gpusim.importers.scripts.observation import Observation
 from gpusim.importers.scripts.outline import Outline
@@ -85,6 +86,8 @@ class Builder:
         self.host_use = HostUse(slots, [one for part in found.parts for one in part.statements], found.code)
         self.used_by_libraries = {event for part in found.parts for event in used_by_libraries(part.items)}
         self.uses_mapped = host_may_use_mapped(self.watch, found.events, self.host_use)
+        self.later = LaterCalls(self.watch, found.code)
+        self.threads_share = found.events.by_thread and self._threads_share_data(slots)
         self.waiting_loops = {slot.events[0].path.loops for slot in slots if slot.events[0].blocks_host}
 
         self.names = owners_names(self.watch.kernels, list(costs))
@@ -125,6 +128,16 @@ class Builder:
     def has_unseen_work(self, slot: Slot) -> bool:
         uses = self.uses[slot]
         return bool(uses) and uses[-1].operation.name == UNSEEN_KERNEL and uses[0].kernel not in self.counted
+
+    def _threads_share_data(self, slots: Sequence[Slot]) -> bool:
+        """Which data a framework's calls take cannot be seen."""
+        users: dict[Buffer | None, set[int]] = defaultdict(set)
+        for event in (event for slot in slots for event in slot.events):
+            if event.visit.kind == "api":
+                return True
+            for position in range(len(event.arguments)):
+                users[self.buffers.of(event, position)].add(event.visit.thread)
+        return any(buffer and len(threads) > 1 for buffer, threads in users.items())
 
     def steps(self, parts: Sequence[Folded]) -> Iterator[Step]:
         for before, part, after in zip([None, *parts], parts, [*parts[1:], None], strict=False):
@@ -189,12 +202,14 @@ class Builder:
         yield from self._own_work(slot, "after")
 
     def _with_hidden_reads(self, step: Step) -> Step:
-        """After any wait the host can use managed or mapped memory, with no call at all."""
-        if self.uses_mapped and isinstance(step, Sync):
+        """After any wait the host can use managed or mapped memory, or hand data to another thread."""
+        if not (self.uses_mapped or self.threads_share):
+            return step
+        if isinstance(step, Sync):
             return _bare_wait(
                 MAIN_STREAM if step.event or step.target == WHOLE_DEVICE else step.target, step.at
             )
-        if self.uses_mapped and isinstance(step, Readback) and step.use in ("output", "convergence"):
+        if isinstance(step, Readback) and step.use in ("output", "convergence"):
             return replace(step, use=None)
         return step
 
@@ -267,7 +282,12 @@ class Builder:
         parameters = compiled.parameters if compiled else ()
         steered = self.host_use.steered_arguments(slot)
         changes = changes_of(
-            slot, self.buffers, parameters, steered, partial(self.host_use.is_collected, slot)
+            slot,
+            self.buffers,
+            parameters,
+            steered,
+            partial(self.host_use.is_collected, slot),
+            self.later.of(first),
         )
         touched = [
             self.buffers.name(first, position)
@@ -303,6 +323,8 @@ class Builder:
             or self.host_use.goes_by_clock(slot)
             or self.host_use.callback
             or is_rewritten_unseen
+            or self.threads_share
+            or self.later.differ_in(first)
         )
 
     def _buffer(self, event: Event) -> str:
@@ -316,6 +338,10 @@ class Builder:
             offset = event.arguments[0].value - buffer.address if buffer else 0
             return event.visit.value, offset, event.arguments[1:]
 
+        later = self.later.of(slot.events[0])
+        is_allocated = slot.events[0].visit.kind == "upload"
+        if later and (later.rest_changed or later.reshaped or (later.changed and not is_allocated)):
+            return False
         return len(set(map(sent, slot.events))) == 1
 
     def _assignment(self, slot: Slot, action: Action, stream: str, at: str) -> Iterator[Step]:

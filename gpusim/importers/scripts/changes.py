@@ -8,9 +8,10 @@ from statistics import median
 from gpusim.importers.scripts.buffers import Buffer, Buffers
 from gpusim.importers.scripts.events import Event
 from gpusim.importers.scripts.folding import Slot
+from gpusim.importers.scripts.observation import Unwatched
 from gpusim.workload import Change
 
-_LONGEST_CYCLE = 8
+LONGEST_CYCLE = 8
 _STEP_TOLERANCE = 1e-3  # single precision, after thousands of steps
 
 
@@ -20,20 +21,29 @@ def changes_of(
     parameters: Sequence[str],
     steered: Set[int],
     is_collected: Callable[[int], bool],
+    later: Unwatched | None,
 ) -> list[Change]:
-    """`steered` has the positions of the arguments that a value which was read back can reach."""
+    """`steered` has the positions of the arguments that a value which was read back can reach.
+
+    `later` tells of the step's launches that were not recorded.
+    """
     first = slot.events[0]
     kernels = (event.action.operations[0] for event in slot.events if event.action)
     shapes = {(kernel.grid, kernel.block, kernel.shared_memory) for kernel in kernels}
-    changes = [Change("grid")] if len(shapes) > 1 else []
+    changes = [Change("grid")] if len(shapes) > 1 or (later and later.rest_changed) else []
     events = [event for event in slot.events if len(event.arguments) == len(first.arguments)]
     for position, argument in enumerate(first.arguments):
         name = buffers.name(first, position, parameters[position] if position < len(parameters) else "")
         given = [event.arguments[position] for event in events]
         held = [buffers.of(event, position) for event in events]
         values, is_steered = [one.value for one in given], position in steered
-        if len({one.shape for one in given}) > 1:
+        is_few = len(set(values)) <= LONGEST_CYCLE
+        if len({one.shape for one in given}) > 1 or (later and position in later.reshaped):
             changes.append(Change("shape", name))
+        elif is_few and later and position in later.changed and not _are_new(held, events):
+            changes.append(
+                Change("readback" if is_steered and argument.kind == "number" else "computed", name)
+            )
         elif len(set(zip(values, held, strict=True))) == 1:
             continue
         elif argument.kind == "array" and _are_new(held, events):
@@ -82,7 +92,7 @@ def _period(values: Sequence[Hashable], runs: int) -> int | None:
     """The length of the cycle in which values take turns. Each run of their loop may start anew, or with others."""
     if sum(one != other for one, other in pairwise(values)) < len(values) - runs:
         return None
-    for period in range(2, min(_LONGEST_CYCLE, len(values) // (2 * runs)) + 1):
+    for period in range(2, min(LONGEST_CYCLE, len(values) // (2 * runs)) + 1):
         if sum(one != other for one, other in zip(values, values[period:], strict=False)) <= period * (
             runs - 1
         ):

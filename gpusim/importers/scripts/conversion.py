@@ -12,7 +12,8 @@ from gpusim.importers.scripts.building import Builder
 from gpusim.importers.scripts.events import Event
 from gpusim.importers.scripts.folding import Fold, Folded, fold, whole_counts
 from gpusim.importers.scripts.kernels import unknown_kernels
-from gpusim.importers.scripts.nesting import Item, Loop, events_in
+from gpusim.importers.scripts.long_loops import growth_within, lengthen
+from gpusim.importers.scripts.nesting import Item, Loop, events_in, is_cut_short
 from gpusim.importers.scripts.observation import Observation
 from gpusim.importers.scripts.outline import Outline, outline
 from gpusim.importers.scripts.profiled_costs import Cost, Watching, profiled_costs
@@ -24,7 +25,9 @@ from gpusim.importers.scripts.timed_costs import (
     use_timed,
 )
 from gpusim.importers.traces.conversion import convert
+from gpusim.importers.traces.host_time import Cover
 from gpusim.importers.traces.link import on_link, recorded_link
+from gpusim.importers.traces.timeline import Span
 from gpusim.importers.traces.unseen import UNSEEN_KERNEL
 from gpusim.profiles import PARAMETERS, Profile
 from gpusim.units import time_text
@@ -33,6 +36,7 @@ from gpusim.workload.checks import check
 
 _MANY_LAPS = 8
 _SAME_COUNT = 0.02
+_BUSY_CARD_SHARE = 0.5
 _MOST_ESTIMATED_SHARE = 0.2
 # The first launch and the last wait after a pause take some hundred microseconds more than usual.
 _SHORTEST_LONE_NS = 5_000_000
@@ -71,9 +75,11 @@ def import_observation(observation: Observation, profile: Profile) -> ImportedSc
         for events in [list(events_in(part.items))]
     ]
     timed = _add_timing(observation, found, parts)
-    workload = _from_source(observation, found, parts, watching, profile) if found.follows_source else None
+    time_ns = _time_ns(timed, found)
+    is_followed = found.follows_source and not (found.events.by_thread and _keeps_card_busy(parts, time_ns))
+    workload = _from_source(observation, found, parts, watching, profile) if is_followed else None
     workload = workload or _as_trace(observation, parts, profile)
-    notes, time_ns = (*observation.notes, *workload.notes), _time_ns(timed, found.follows_source)
+    notes = (*observation.notes, *workload.notes)
     if sum(part.estimated_ns for part in timed) > _MOST_ESTIMATED_SHARE * time_ns:
         time_ns, workload = 0, replace(workload, profiled=True)
         notes += (
@@ -123,13 +129,44 @@ def _is_only_a_share(part: _Studied, timed: TimedPart) -> bool:
     return 0 < _MANY_LAPS * sum(timed.executions.values()) <= sum(map(len, part.executions.values()))
 
 
-def _time_ns(timed: Sequence[TimedPart], follows_source: bool) -> float:
-    total_ns = sum(part.time_ns for part in timed)
-    if follows_source or not timed:
-        return total_ns
-    # Several threads may have run their parts side by side.
-    start_ns = min(part.start_ns for part in timed)
-    return min(total_ns, max(part.start_ns + part.time_ns for part in timed) - start_ns)
+def _time_ns(timed: Sequence[TimedPart], found: Outline) -> float:
+    return (
+        _covered_ns(list(map(_timed_span, timed)))
+        if found.events.by_thread
+        else sum(part.time_ns for part in timed)
+    )
+
+
+def _timed_span(timed: TimedPart) -> Span:
+    start_ns = timed.start_ns + round(timed.first_use_ns)
+    return start_ns, start_ns + round(timed.time_ns)
+
+
+def _span(part: _Studied) -> Span:
+    return _timed_span(part.timed) if part.timed else (part.events[0].start_ns, part.events[-1].end_ns)
+
+
+def _covered_ns(spans: Sequence[Span]) -> float:
+    """The time in which at least one of some threads' parts was running."""
+    return Cover(spans).within(min(spans)[0], max(end for _, end in spans)) if spans else 0
+
+
+def _keeps_card_busy(parts: Sequence[_Studied], time_ns: float) -> bool:
+    """Then the threads' kernels may have overlapped, which a workload with their loops in a row would not show."""
+    card_ns = sum(event.card_ns * event.weight for part in parts for event in part.events)
+    return card_ns > _BUSY_CARD_SHARE * (time_ns or _covered_ns(list(map(_span, parts))))
+
+
+def _share_one_host(parts: Sequence[_Studied]) -> None:
+    """Python runs one thread at a time, so each thread's calls were timed with the others' turns in them."""
+    spans = list(map(_span, parts))
+    share = _covered_ns(spans) / (sum(end - start for start, end in spans) or 1)
+    for cost in (cost for part in parts for cost in part.costs.values()):
+        cost.call_ns, cost.leading_ns = cost.call_ns * share, cost.leading_ns * share
+        cost.trailing_ns *= share
+        cost.before, cost.after = (
+            {node: time_ns * share for node, time_ns in own.items()} for own in (cost.before, cost.after)
+        )
 
 
 def _as_trace(observation: Observation, parts: Sequence[_Studied], profile: Profile) -> Workload:
@@ -138,7 +175,7 @@ def _as_trace(observation: Observation, parts: Sequence[_Studied], profile: Prof
         timeline.region = (min(event.start_ns for event in events), max(event.end_ns for event in events))
     workload = convert(timeline, profile, observation.name).workload
     note = (
-        "The script's calls could not be followed through its source, as when several threads launch at once. "
+        "The script's calls could not be followed through its source, as when several threads keep the GPU busy. "
         "It was read as a trace, with no facts about its data and arguments."
     )
     return replace(workload, notes=(note, *workload.notes))
@@ -148,7 +185,7 @@ def _from_source(
     observation: Observation, found: Outline, parts: Sequence[_Studied], watching: Watching, profile: Profile
 ) -> Workload | None:
     """None if the loops of the source do not keep the order of the streams' events."""
-    notes, cut_short = list(observation.watch.timeline.notes), observation.watch.cut_short
+    notes = list(observation.watch.timeline.notes)
     costs: dict[Event, Cost] = {}
     folded: list[Folded] = []
     for part in parts:
@@ -163,7 +200,7 @@ def _from_source(
         )
         if part.timed:
             use_timed(part.costs, part.executions, part.timed, profile)
-            notes += _match_counts(steps, part.executions, part.timed, cut_short)
+            notes += _match_counts(steps, part.executions, part.timed, is_cut_short(part.items))
             freeing_ns = min(freeing_ns, part.timed.freeing_ns) + part.timed.dropping_ns
         _charge_freeing(part.costs, freeing_ns)
         costs |= part.costs
@@ -174,10 +211,11 @@ def _from_source(
         for part in found.parts
         if part.laps >= _MANY_LAPS and not next(events_in(part.items)).path.loops
     )
-    if cut_short:
+    if found.events.by_thread:
+        _share_one_host(parts)
         notes.append(
-            f"Only the script's first {len(observation.watch.visits):,} calls to CUDA were watched, so a later "
-            "phase of it is not in this answer. To study that, give the script a smaller input."
+            "Several threads launch at once. Python runs one at a time, so their loops are modelled one after another. "
+            "Capture any graph before the threads start."
         )
     bare_ns = (
         observation.timing.bare_launch_ns if observation.timing and found.events.launcher == "numba" else None
@@ -204,7 +242,8 @@ def _from_source(
         if len(builder.streams) == 1:
             raise
         return None
-    return replace(workload, notes=(*notes, *_notes(observation, builder, bool(parts[0].timed))))
+    notes += _notes(observation, builder, bool(parts[0].timed))
+    return replace(workload, notes=tuple(dict.fromkeys(notes)))
 
 
 def _charge_freeing(costs: Mapping[Event, Cost], freeing_ns: float) -> None:
@@ -219,12 +258,25 @@ def _match_counts(
     """Makes the longest loop as long as it was in the run that was timed."""
     commonest = max(executions, key=lambda node: len(executions[node]))
     ratio = timed.executions[commonest] / len(executions[commonest])
-    loop = max((part for part in parts if isinstance(part, Fold)), key=lambda one: one.count, default=None)
-    if loop is None or not ratio or abs(ratio - 1) <= _SAME_COUNT:
+    loops = [part for part in parts if isinstance(part, Fold)]
+    if loops and ratio and cut_short:
+        growth = {
+            event: timed.executions[node] / len(runs) * growth_within(runs)
+            for node, runs in executions.items()
+            for run in runs
+            for event in run
+        }
+        lengthen(loops, growth)
+        ratio = growth[executions[commonest][0][0]]
+        share = f"{1 / ratio:.0%}" if ratio < 100 else f"{1 / ratio:.2%}"
+        return [
+            f"The GPU's times come from the first {share} of the loop; the rest was counted and timed on the host."
+        ]
+    if not loops or not ratio or abs(ratio - 1) <= _SAME_COUNT:
         return []
-    loop.count *= ratio
-    if cut_short:
-        return [f"Only the first {1 / ratio:.0%} of the loop was watched; the rest is taken to be like it."]
+    longest = max(loops, key=lambda one: one.count)
+    for loop in (one for one in loops if one.position == longest.position and one.count > 1):
+        loop.count *= ratio
     return [f"The script did {ratio:.2f} times as much work when it was timed as when it was watched."]
 
 
@@ -240,6 +292,7 @@ def _notes(observation: Observation, builder: Builder, is_timed: bool) -> Iterat
     if sampled := [name for name, kernel in builder.kernels.items() if kernel.sampled]:
         yield f"The facts about {shorten(', '.join(sampled), 80)} come from a sample of threads or data."
     yield from _about_irregular_work(builder)
+    yield from builder.later.notes([slot.events[0] for slot in builder.uses])
     for slot, flow in builder.host_use.flows.items():
         if flow.ends and flow.kept and not flow.steers:
             at = builder.code.at(slot.events[0].path.position.node)
@@ -252,6 +305,8 @@ def _about_irregular_work(builder: Builder) -> Iterator[str]:
         yield f"Some iterations skip the call at {at(skipped[0].path.position.node)}; a rewrite must skip it too."
     if host_use.callback:
         yield f"The callback at {at(host_use.callback)} must stay outside any graph, and still follow its own launches."
+    if builder.threads_share:
+        yield "The threads may hand data to each other, so any wait may be needed."
     if builder.uses_mapped:
         yield "The host can read and write managed or mapped memory with no call to CUDA, so any wait may be needed."
     if clocks := host_use.follower.clocks:

@@ -4,9 +4,10 @@ import ast
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter
 
-from gpusim.importers.scripts.observation import Argument, Visit, Watch
+from gpusim.importers.scripts.observation import LAUNCHES_A_THREAD, Argument, Visit, Watch
 from gpusim.importers.scripts.paths import Path, path_of
 from gpusim.importers.scripts.source import Code
 from gpusim.importers.traces.actions import Action, as_jax_runs, to_actions
@@ -19,6 +20,8 @@ from gpusim.importers.traces.unseen import add_unseen_work
 from gpusim.profiles import Profile
 
 _LARGEST_ASSIGNED_VALUE_BYTES = 16
+_MOST_THREAD_CHANGES = 8
+_PROFILERS_THREAD_IDS = 2**32  # It keeps only the low bits of Python's.
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +31,7 @@ class Event:
     It took `start_ns` to `end_ns` of the host's time under the profiler, and waited `wait_ns` of that for earlier
     work. It is `first` among the events of its visit. `turned` is as in a visit, but since the event before.
     `number` counts the launches of Numba kernels, which spend `copying_ns` in copying their host arrays.
+    It stands for `weight` events, if later ones from its place were not recorded.
     """
 
     kind: str
@@ -42,6 +46,7 @@ class Event:
     first: bool = True
     turned: int = -1
     number: int = -1
+    weight: float = 1
 
     @property
     def key(self) -> Hashable:
@@ -74,13 +79,17 @@ class Event:
 
 @dataclass(frozen=True)
 class Events:
-    """`unplaced` counts the card's operations that no call in the script's own code is known to have issued."""
+    """`unplaced` counts the card's operations that no call in the script's own code is known to have issued.
+
+    They are followed `by_thread` if several threads launched at once.
+    """
 
     all: list[Event]
     frees: list[Event]
     launcher: str
     card: str
     unplaced: int
+    by_thread: bool
 
 
 def read_events(watch: Watch, code: Code, profile: Profile) -> Events:
@@ -95,23 +104,29 @@ def read_events(watch: Watch, code: Code, profile: Profile) -> Events:
     childless = {one.entry_name for one in compiled if one and not one.device_runtime}
     add_unseen_work(actions, Cover(timeline.stalls), childless)
     actions = add_records(actions, tally)
-    numbers = {
-        id(visit): number for number, visit in enumerate(one for one in watch.visits if one.kind == "launch")
-    }
     visits = sorted((one for one in watch.visits if watch.stacks[one.stack]), key=attrgetter("entered_ns"))
     paths = {stack: path_of(watch.stacks[stack], code) for stack in {visit.stack for visit in visits}}
-    shares, unplaced = _share_out(actions, visits)
+    by_thread = _launch_at_once(visits)
+    numbers = _launch_numbers(watch.visits, by_thread)
+    weights = {
+        (one.kind, one.stack, one.kernel): 1 + one.count / one.watched
+        for one in watch.unwatched
+        if one.watched
+    }
+    shares, unplaced = (_share_out_by_thread if by_thread else _share_out)(actions, visits)
     events: list[Event] = []
     frees: list[Event] = []
-    busy_ns, turned = 0, -1
+    busy_ns, turns = 0, dict[int, int]()
     for visit, own in zip(visits, shares, strict=True):
-        turned = min((one for one in (turned, visit.turned) if one >= 0), default=-1)
+        thread = visit.thread if by_thread else 0
+        turned = min((one for one in (turns.get(thread, -1), visit.turned) if one >= 0), default=-1)
         for place, (kind, action, start_ns, end_ns) in enumerate(_parts(visit, own)):
             arguments = watch.argument_lists[visit.arguments]
             event = Event(
                 kind, visit, paths[visit.stack], arguments, action, start_ns, end_ns, first=not place
             )
             event.number = numbers.get(id(visit), -1) if kind == "launch" else -1
+            event.weight = weights.get((visit.kind, visit.stack, visit.kernel), 1)
             event.wait_ns = _wait_ns(event, own, busy_ns)
             if event.number >= 0:
                 copies_ns = sum(one.end_ns - one.start_ns for one in own if one.kind == "copy")
@@ -121,8 +136,26 @@ def read_events(watch: Watch, code: Code, profile: Profile) -> Events:
             else:
                 event.turned, turned = turned, -1
                 events.append(event)
+        turns[thread] = turned
         busy_ns = max([busy_ns, *(action.work_end_ns for action in own if action.operations)])
-    return Events(events, frees, launcher, context.card, unplaced)
+    return Events(events, frees, launcher, context.card, unplaced, by_thread)
+
+
+def _launch_at_once(visits: Sequence[Visit]) -> bool:
+    threads = (visit.thread for visit in visits if visit.kind in ("launch", "api"))
+    return sum(one != other for one, other in pairwise(threads)) > _MOST_THREAD_CHANGES
+
+
+def _launch_numbers(visits: Sequence[Visit], by_thread: bool) -> dict[int, int]:
+    """For each launch of a Numba kernel, by its visit's id."""
+    numbers: dict[int, int] = {}
+    upcoming: dict[int, int] = {}
+    for visit in visits:
+        if visit.kind == "launch" or visit.skipped_launches:
+            thread = visit.thread if by_thread else 0
+            number = upcoming.setdefault(thread, len(upcoming) * LAUNCHES_A_THREAD) + visit.skipped_launches
+            numbers[id(visit)], upcoming[thread] = number, number + (visit.kind == "launch")
+    return {id(visit): numbers[id(visit)] for visit in visits if visit.kind == "launch"}
 
 
 def _launcher(watch: Watch, actions: Sequence[Action]) -> str:
@@ -147,6 +180,20 @@ def _share_out(actions: Sequence[Action], visits: Sequence[Visit]) -> tuple[list
         if place >= 0:
             shares[place].append(action)
     return shares, unplaced
+
+
+def _share_out_by_thread(
+    actions: Sequence[Action], visits: Sequence[Visit]
+) -> tuple[list[list[Action]], int]:
+    shares: dict[int, list[Action]] = {}
+    unplaced = sum(bool(action.operations) for action in actions)
+    for thread in {visit.thread % _PROFILERS_THREAD_IDS for visit in visits}:
+        own = [action for action in actions if action.thread == thread]
+        its_visits = [visit for visit in visits if visit.thread % _PROFILERS_THREAD_IDS == thread]
+        its_shares, its_unplaced = _share_out(own, its_visits)
+        shares.update(zip(map(id, its_visits), its_shares, strict=True))
+        unplaced += its_unplaced - sum(bool(action.operations) for action in own)
+    return [shares[id(visit)] for visit in visits], unplaced
 
 
 def _by_call(action: Action, visits: Sequence[Visit], entries_ns: Sequence[int]) -> list[Action]:

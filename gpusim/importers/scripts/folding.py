@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from statistics import median_low
 
 from gpusim.importers.scripts.events import Event
-from gpusim.importers.scripts.nesting import Item, Loop, events_in
+from gpusim.importers.scripts.nesting import Item, Loop, events_in, is_cut_short
 from gpusim.importers.scripts.paths import Position
 
 # Short inner loops, as over a method's stages, are written out. So are longer ones over unlike things, such as layers.
@@ -66,7 +66,7 @@ def _loops_in(items: Sequence[Item]) -> Iterator[Loop]:
 
 def _is_written_out(runs: Sequence[Loop]) -> bool:
     count, *others = {len(run.iterations) for run in runs}
-    if others or count > min(len(runs), _MOST_UNLIKE_WRITTEN_OUT):
+    if others or count > min(len(runs), _MOST_UNLIKE_WRITTEN_OUT) or (len(runs) == 1 and is_cut_short(runs)):
         return False
     shapes = {
         tuple(one.action.signature(exact=True) for one in events_in(iteration) if one.action)
@@ -141,7 +141,7 @@ def _fold_alike(alike: Sequence[Item], outer_runs: int, times_run: float) -> lis
 
     # Where one run of a loop goes through a few phases, each is a loop of its own.
     uneven = {key for key in members if not _is_evenly_spread(places[key], len(shapes), len(runs))}
-    if uneven and len(runs) == 1 and (phases := _phases(iterations, shapes)):
+    if uneven and len(runs) == 1 and not is_cut_short(runs) and (phases := _phases(iterations, shapes)):
         loops = (Loop(runs[0].position, phase) for phase in phases)
         return [part for loop in loops for part in _fold_alike([loop], outer_runs, times_run)]
 

@@ -47,6 +47,11 @@ def events_in(items: Iterable[Item]) -> Iterator[Event]:
             yield item
 
 
+def is_cut_short(items: Iterable[Item]) -> bool:
+    """Whether the script went on to make more such calls than were recorded."""
+    return any(event.weight > 1 for event in events_in(items))
+
+
 def position_of(item: Item) -> Position:
     return item.position if isinstance(item, Loop) else item.path.position
 

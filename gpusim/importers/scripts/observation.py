@@ -13,6 +13,8 @@ from gpusim.importers.traces.timeline import Timeline
 CallKind = Literal["launch", "read", "write", "assign", "upload", "allocate", "share", "free", "sync", "api"]
 # What a timed piece of source does: it calls CUDA, it calls a function that does, or neither.
 Role = Literal["gpu", "through", "own", "header"]
+# Where threads launch at once, each numbers its own launches, from a multiple of this. They go by their first launch.
+LAUNCHES_A_THREAD = 2**32
 FREEING = 0  # the number of the mark around Numba's freeing of memory; those of the source count from 1
 
 
@@ -51,6 +53,7 @@ class Visit(Struct, array_like=True, gc=False):
     `turned` counts, from the outermost, the first loop whose variable has changed since the visit before.
     It is `direct` if the script made the call itself, and not through a library.
     `value` is the largest magnitude among the numbers that a read brought back, or a checksum of the data sent.
+    `skipped_launches` counts its thread's launches of Numba kernels since the visit before, which have no visit.
     """
 
     kind: CallKind
@@ -66,6 +69,24 @@ class Visit(Struct, array_like=True, gc=False):
     kernel: int = -1
     value: float | None = None
     copy_start_ns: int = 0
+    skipped_launches: int = 0
+
+
+class Unwatched(Struct, frozen=True, array_like=True):
+    """How many calls from one place were `watched`, and the `count` of those that came after the bound on visits.
+
+    Among the latter, the arguments at the positions `changed` took a new value, though they had had only a few, and
+    those at `reshaped` a new shape. The rest is a launch's grid, or the data that a copy sends.
+    """
+
+    kind: CallKind
+    stack: int
+    kernel: int
+    watched: int
+    count: int
+    changed: tuple[int, ...]
+    reshaped: tuple[int, ...]
+    rest_changed: bool
 
 
 class NumbaKernel(Struct, frozen=True):
@@ -91,6 +112,7 @@ class Watch(Struct, omit_defaults=True):
     cut_short: bool = False
     ended_ns: int = 2**63 - 1
     announcing_ns: float = 0
+    unwatched: list[Unwatched] = []
 
 
 class Block(Struct, frozen=True, array_like=True):
@@ -124,6 +146,7 @@ class Timing(Struct, omit_defaults=True):
 
     `gaps_ns` has the time before each stamp, of which `stamp_ns` is the stamp's own cost.
     `device_marks` are those whose value was an array on the card, so that their time is a framework's.
+    With `by_thread`, each thread's stamps stand together.
     """
 
     blocks: list[Block]
@@ -134,6 +157,7 @@ class Timing(Struct, omit_defaults=True):
     stamp_ns: float = 0
     device_marks: list[int] = []
     bare_launch_ns: float | None = None
+    by_thread: bool = False
 
 
 class Observation(Struct, omit_defaults=True):

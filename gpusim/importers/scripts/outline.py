@@ -1,24 +1,23 @@
 """From the profiled run alone: the script's events, in their loops, and the parts of it that matter."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
-from gpusim.importers.scripts.events import Events, read_events
+from gpusim.importers.scripts.events import Event, Events, read_events
 from gpusim.importers.scripts.library_calls import drop_first_uses, with_hidden_loops
-from gpusim.importers.scripts.nesting import Item, Loop, nest
+from gpusim.importers.scripts.nesting import Item, Loop, is_cut_short, nest
 from gpusim.importers.scripts.observation import Observation
 from gpusim.importers.scripts.region import Part, choose_parts
 from gpusim.importers.scripts.source import Code
 from gpusim.profiles import Profile
 
 _MOST_UNPLACED_SHARE = 0.2
-_MOST_THREAD_CHANGES = 8
 
 
 @dataclass(frozen=True)
 class Outline:
-    """Unless it `follows_source`, the calls cannot be told as one walk through the script: several threads made them
-    at once, or many came from no known place."""
+    """Unless it `follows_source`, the calls cannot be told as walks through the script: many came from no known
+    place, or threads made them at once and in no loops of their own."""
 
     code: Code
     events: Events
@@ -29,17 +28,19 @@ class Outline:
 def outline(observation: Observation, profile: Profile) -> Outline:
     code = Code(observation.watch.sources)
     events = read_events(observation.watch, code, profile)
-    launches = [event for event in events.all if event.kind in ("launch", "graph")]
-    changes = sum(one.visit.thread != other.visit.thread for one, other in pairwise(launches))
-    follows_source = changes <= _MOST_THREAD_CHANGES and events.unplaced <= _MOST_UNPLACED_SHARE * len(
-        events.all
-    )
-    placed = events.all
-    if changes > _MOST_THREAD_CHANGES:
-        placed = sorted(placed, key=lambda event: event.visit.thread)
-    top = with_hidden_loops(nest(placed, code))
+    walks: dict[int, list[Event]] = defaultdict(list)
+    for event in events.all:
+        walks[event.visit.thread if events.by_thread else 0].append(event)
+    top = [item for walk in walks.values() for item in with_hidden_loops(nest(walk, code))]
     drop_first_uses(top)
-    parts = choose_parts(top, code, observation.region) if launches else []
+    for loop in (item for item in top if isinstance(item, Loop)):
+        if len(loop.iterations) > 1 and is_cut_short(loop.iterations[-1]):
+            loop.iterations.pop()
+    has_launches = any(event.kind in ("launch", "graph") for event in events.all)
+    parts = choose_parts(top, code, observation.region, events.by_thread) if has_launches else []
+    follows_source = events.unplaced <= _MOST_UNPLACED_SHARE * len(events.all)
+    if events.by_thread:
+        follows_source &= len(parts) > 1 and all(isinstance(part.items[0], Loop) for part in parts)
     parts = [replace(part, items=_without_early_waits(part.items, set())) for part in parts]
     return Outline(code, events, parts, follows_source and bool(parts))
 

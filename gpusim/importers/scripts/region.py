@@ -4,17 +4,17 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from statistics import median
+from statistics import fmean, median
 
 from gpusim.errors import GpusimError, shorten
 from gpusim.importers.scripts.events import Event
-from gpusim.importers.scripts.nesting import Item, Loop, events_in, position_of
+from gpusim.importers.scripts.nesting import Item, Loop, events_in, is_cut_short, position_of
 from gpusim.importers.scripts.observation import Block
 from gpusim.importers.scripts.source import Code, Node
 
 # A further loop is studied too if it takes this share of the costliest one's time.
 _LEAST_SHARE = 0.25
-_MOST_PARTS = 8
+_MOST_PARTS, _MOST_THREADS_PARTS = 8, 128
 _LAUNCH_NS = 20_000  # only to weigh parts against each other
 _RANGE_ENDS = ("pop", "end")
 
@@ -32,18 +32,20 @@ class Part:
         return Block(code.place_of(self.statements[0]), code.place_of(self.statements[-1]))
 
 
-def choose_parts(top: list[Item], code: Code, region: str | None) -> list[Part]:
-    """In order of time. There are none if the script launched nothing."""
+def choose_parts(top: list[Item], code: Code, region: str | None, by_thread: bool) -> list[Part]:
+    """In order of time, or `by_thread`. There are none if the script launched nothing."""
     if region is not None:
-        return [_named_part(top, code, region)]
+        return _named_parts(top, code, region, by_thread)
     outermost = list(_opened(top))
     loops = {one: _cost_ns([one]) for one in outermost if isinstance(one, Loop)}
     loose = _without_warm_up([one for one in outermost if one not in loops], top)
     most_ns = max(loops.values(), default=0)
-    if sum(_cost_ns([one]) for one in loose) > most_ns:
+    if sum(_cost_ns([one]) for one in loose) > most_ns and not (by_thread and most_ns):
         chosen = [*loose, *(loop for loop, cost_ns in loops.items() if cost_ns >= _LEAST_SHARE * most_ns > 0)]
         return [_part_holding(chosen[0], _statements_spanning(chosen, code), top, code)]
-    costliest = sorted(loops, key=loops.__getitem__, reverse=True)[:_MOST_PARTS]
+    costliest = sorted(loops, key=loops.__getitem__, reverse=True)[
+        : _MOST_THREADS_PARTS if by_thread else _MOST_PARTS
+    ]
     parts = [
         _part_holding(loop, _statements_spanning([loop], code), top, code)
         for loop in loops
@@ -55,9 +57,10 @@ def choose_parts(top: list[Item], code: Code, region: str | None) -> list[Part]:
 def _opened(items: Sequence[Item]) -> Iterator[Item]:
     """A loop that went round only once is no loop."""
     for item in items:
-        yield from (
-            _opened(item.iterations[0]) if isinstance(item, Loop) and len(item.iterations) == 1 else [item]
-        )
+        if isinstance(item, Loop) and len(item.iterations) == 1 and not is_cut_short([item]):
+            yield from _opened(item.iterations[0])
+        else:
+            yield item
 
 
 def _launches(items: Sequence[Item]) -> list[Event]:
@@ -73,7 +76,7 @@ def _cost_ns(items: Sequence[Item]) -> float:
     for loop in (item for item in items if isinstance(item, Loop) and len(item.iterations) > 2):
         starts_ns = [next(events_in(iteration)).start_ns for iteration in loop.iterations]
         cost_ns = max(cost_ns, len(starts_ns) * median(end - start for start, end in pairwise(starts_ns)))
-    return cost_ns
+    return cost_ns * fmean(event.weight for event in launches)
 
 
 def _without_warm_up(loose: Sequence[Item], top: Sequence[Item]) -> list[Item]:
@@ -129,7 +132,7 @@ def _executions(items: Sequence[Item], statements: Sequence[ast.stmt], code: Cod
         return known[position]
 
     def search(siblings: Sequence[Item]) -> Iterator[list[Item]]:
-        for way, run in groupby(siblings, callers):
+        for (way, _), run in groupby(siblings, lambda item: (callers(item), _thread(item))):
             if way is not None:
                 yield list(run)
                 continue
@@ -140,6 +143,10 @@ def _executions(items: Sequence[Item], statements: Sequence[ast.stmt], code: Cod
     return search(items)
 
 
+def _thread(item: Item) -> int:
+    return next(events_in([item])).visit.thread
+
+
 def _part_holding(item: Item, statements: tuple[ast.stmt, ...], top: Sequence[Item], code: Code) -> Part:
     executions = list(_executions(top, statements, code))
     first = next(events_in([item]))
@@ -147,8 +154,11 @@ def _part_holding(item: Item, statements: tuple[ast.stmt, ...], top: Sequence[It
     return Part(statements, executions[lap], lap, len(executions))
 
 
-def _named_part(top: Sequence[Item], code: Code, name: str) -> Part:
-    """The costliest execution of a function or a range. If that is only a loop's body, the loop around it."""
+def _named_parts(top: Sequence[Item], code: Code, name: str, by_thread: bool) -> list[Part]:
+    """The costliest execution of a function or a range. If that is only a loop's body, the loop around it.
+
+    Executions that ran side by side cannot be timed apart, so all their loops are taken.
+    """
     parts = [
         Part(statements, items, lap, len(executions))
         for statements in _named_statements(code, name)
@@ -167,11 +177,13 @@ def _named_part(top: Sequence[Item], code: Code, name: str) -> Part:
         raise GpusimError(
             f"--region: no function or range called '{shorten(name)}' launches a kernel; {known}"
         )
+    if by_thread and len({_thread(part.items[0]) for part in parts}) > 1:
+        return choose_parts([item for part in parts for item in part.items], code, None, by_thread)
     part = max(reversed(parts), key=lambda one: _cost_ns(one.items))
     outer = next(events_in(part.items)).path.loops
     if not outer or any(isinstance(item, Loop) and _launches([item]) for item in part.items):
-        return part
-    return _part_holding(part.items[0], (code.statement_of(outer[-1].node),), top, code)
+        return [part]
+    return [_part_holding(part.items[0], (code.statement_of(outer[-1].node),), top, code)]
 
 
 def _named_statements(code: Code, name: str) -> Iterator[tuple[ast.stmt, ...]]:

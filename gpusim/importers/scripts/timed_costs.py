@@ -7,6 +7,7 @@ from statistics import fmean
 
 from gpusim.importers.scripts.events import Event
 from gpusim.importers.scripts.library_calls import is_hidden
+from gpusim.importers.scripts.long_loops import growth_within
 from gpusim.importers.scripts.marking import timed_node
 from gpusim.importers.scripts.nesting import Item, Loop, events_in
 from gpusim.importers.scripts.profiled_costs import Cost
@@ -61,7 +62,8 @@ def profiled_calls(executions: Executions, costs: Mapping[Event, Cost]) -> dict[
         backlog_ns *= not event.blocks_host
     return {
         node: Call(
-            fmean(sum(costs[event].call_ns + event.wait_ns for event in run) for run in runs),
+            fmean(sum(costs[event].call_ns + event.wait_ns for event in run) for run in runs)
+            * growth_within(runs),
             2 * max(sum(waits_ns[event] for event in run) for run in runs),
             any(event.blocks_host for run in runs for event in run),
         )
@@ -77,6 +79,11 @@ def use_timed(
         node for node, runs in executions.items() if any(one.blocks_host for run in runs for one in run)
     }
     times_ns = _mean_times_ns(timed, blocking, sum(event.card_ns for event in costs), profile)
+    times_ns = {
+        node: time_ns / growth_within(executions[node])
+        for node, time_ns in times_ns.items()
+        if node in executions
+    }
     profiled_ns = {
         node: fmean(sum(costs[event].call_ns for event in run) for run in runs) or 1
         for node, runs in executions.items()
