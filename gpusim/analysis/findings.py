@@ -3,12 +3,16 @@
 import math
 from collections.abc import Iterable
 
+from gpusim.analysis.moving import needs_other_library_kernel
+from gpusim.cost import doubles
 from gpusim.cost.occupancy import ceil_div
+from gpusim.cost.pricing import Pricer
 from gpusim.cost.scaling import counts_of
 from gpusim.cost.waves import place
 from gpusim.engine import Run
 from gpusim.errors import shorten
 from gpusim.profiles import Profile, profile_names
+from gpusim.profiles.matching import built_in_named
 from gpusim.profiles.names import is_of_card
 from gpusim.rewrites.common.words import listed
 from gpusim.units import parse_bytes, parse_us, show_time
@@ -17,6 +21,7 @@ from gpusim.workload import Kernel, Workload
 MOVED = "The program is moved"
 _FAR_APART = 1.5
 _WORTH_NARROWING = 1.1
+_SLOW_AT_DOUBLES, _OTHER_DOUBLES = 8, 4
 _NEARLY_FULL = 0.8
 _NOTABLE_SHARE = 0.01
 # Even the lightest real work makes a grid this much slower than its blocks' dispatch alone.
@@ -26,18 +31,21 @@ _LARGE_GRID_WAVES = 8
 
 def about_input(workload: Workload, profile: Profile, is_anchored: bool | None) -> list[str]:
     """`is_anchored` is None where the input is only described, and no time is predicted from it."""
-    # An estimate is named first, since a screen has room for only a few warnings.
-    warnings = [*about_estimates([profile]), *workload.notes, *about_hosts(profile)]
+    warnings = [*workload.notes, *about_hosts(profile)]
     if workload.measured_on and not is_of_card(profile, workload.measured_on):
         link = " and the link's speed" if workload.h2d_gb_s or workload.d2h_gb_s else ""
         link += ", like the delays around a wait," if workload.round_trip or workload.copy_handover else ""
         anchor = " The measured time is assumed to hold on this profile too." if is_anchored else ""
-        own = [name for name in profile_names() if is_of_card(Profile(name), workload.measured_on)]
-        hint = f" (try --profile {own[0]}, and --on to move the program to another card)" if own else ""
+        own = built_in_named(workload.measured_on)
+        hint = (
+            f" To scale the program from the {own.name} instead, give --on {profile.name} and no --profile."
+            if own and profile.name in profile_names()
+            else ""
+        )
         warnings.append(
-            f"The times come from {shorten(workload.measured_on)}, but the profile is {profile.name}{hint}. Kernel "
+            f"The times come from {shorten(workload.measured_on)}, but the profile is {profile.name}. Kernel "
             f"durations{link} are taken from that card; gaps between kernels, occupancy and the rest "
-            f"come from the profile.{anchor}"
+            f"come from the profile.{anchor}{hint}"
         )
     if workload.profiled and is_anchored is False:
         warnings.append(
@@ -48,7 +56,7 @@ def about_input(workload: Workload, profile: Profile, is_anchored: bool | None) 
 
 
 def about_estimates(profiles: Iterable[Profile]) -> list[str]:
-    names = [profile.name for profile in profiles if not profile.calibrated]
+    names = list(dict.fromkeys(profile.name for profile in profiles if not profile.calibrated))
     if not names:
         return []
     subject = f"The {names[0]} profile is" if len(names) == 1 else f"Each of {', '.join(names)} is"
@@ -58,10 +66,42 @@ def about_estimates(profiles: Iterable[Profile]) -> list[str]:
     ]
 
 
-def about_move(workload: Workload, profile: Profile) -> str:
-    timed = any(kernel.duration for kernel in workload.kernels.values())
-    kernels = " Kernels are scaled as if their arithmetic were single precision." if timed else ""
-    return f"{MOVED} from the {profile.name}: the card and its PCIe link change, but not the host.{kernels}"
+def about_move(workload: Workload, profile: Profile, card: Profile) -> list[str]:
+    warnings = [f"{MOVED} from the {profile.name}: the card and its PCIe link change, but not the host."]
+    kernels = workload.kernels.items()
+    uncounted = [
+        name for name, one in kernels if one.duration and (one.counted is None or one.counted.doubles is None)
+    ]
+    factor = doubles.slowdown(card) / doubles.slowdown(profile)
+    if uncounted and not 1 / _OTHER_DOUBLES < factor < _OTHER_DOUBLES:
+        warnings[0] += (
+            f" Kernels are scaled as if they used single precision. One that computes in float64 may be up to "
+            f"{max(factor, 1 / factor):.0f} times {'slower' if factor > 1 else 'faster'} than predicted."
+        )
+    if names := [name for name, one in kernels if needs_other_library_kernel(one, card)]:
+        warnings.append(
+            f"The {card.name} has too little shared memory for {listed(names)}. The library would choose another "
+            "kernel there, which is taken to scale like this one."
+        )
+    return warnings
+
+
+def about_doubles(workload: Workload, card: Profile, pricer: Pricer) -> list[str]:
+    if doubles.slowdown(card) < _SLOW_AT_DOUBLES:
+        return []
+    kernels = {name: workload.whole(name) for name in workload.launched()}
+    names = [
+        name
+        for name, kernel in kernels.items()
+        if 2 * doubles.grid_us(kernel, card) > pricer.price(kernel).duration_us
+    ]
+    if not names:
+        return []
+    return [
+        f"Double-precision arithmetic takes most of the time of {listed(names)}: this card does it "
+        f"{doubles.slowdown(card):.0f} times slower than single precision. If float32 is enough, use it for the "
+        "arrays and the constants; in Numba, a plain 0.5 is a float64."
+    ]
 
 
 def about_scaling(workload: Workload, scaling: tuple[float, float]) -> list[str]:

@@ -126,5 +126,9 @@ def contents(workload: Workload, profile: Profile, time_us: float | None) -> Con
         blocks_per_second=rates[1],
         threads_per_second=rates[2],
         kernels=tuple(kernels),
-        warnings=(*findings.about_input(workload, profile, None), *findings.about_kernels(workload, profile)),
+        warnings=(
+            *findings.about_estimates([profile]),
+            *findings.about_input(workload, profile, None),
+            *findings.about_kernels(workload, profile),
+        ),
     )

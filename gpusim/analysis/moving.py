@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from gpusim.analysis.scenarios import Offsets, Scenario, scenario
 from gpusim.profiles import PARAMETERS, Profile
-from gpusim.workload import Workload
+from gpusim.units import parse_bytes
+from gpusim.workload import Kernel, Workload
 
 _OF_THE_HOST = [
     *(name for name, one in PARAMETERS.items() if one.group in ("host", "profiler")),
@@ -22,6 +25,20 @@ def changed_card(profile: Profile, on: Profile | None, parameters: Mapping[str, 
         # Each SM keeps its own path to L2, however many others there are.
         parameters = {"l2_filling_sms": profile["sm_count"], **parameters}
     return profile.with_values(**parameters) if parameters else profile
+
+
+def needs_other_library_kernel(kernel: Kernel, card: Profile) -> bool:
+    return kernel.library and parse_bytes(kernel.shared_memory) > card["shared_memory_per_block"]
+
+
+def with_kernels_that_fit(workload: Workload, on: Profile | None) -> Workload:
+    """A library has kernels for each card, so one of its kernels that is too large does not stop a move."""
+    smaller = {
+        name: structs.replace(kernel, shared_memory=int(on["shared_memory_per_block"]))
+        for name, kernel in workload.kernels.items()
+        if on and needs_other_library_kernel(kernel, on)
+    }
+    return structs.replace(workload, kernels={**workload.kernels, **smaller}) if smaller else workload
 
 
 def changed_scenario(

@@ -194,16 +194,19 @@ class Predictor:
 
     @cached_property
     def baseline(self) -> Workload:
-        return self.changes.workload(self.workload)
+        return self.changes.workload(moving.with_kernels_that_fit(self.workload, self.moved_to))
 
     def run(self, workload: Workload, under: Scenario | None = None, record: bool = False) -> Run:
         """One simulation, by default in the likeliest scenario."""
         profile, scales, _ = under or self._likeliest
         return simulate(workload, profile, scales, record=record, book=self._book)
 
+    def _pricer(self, workload: Workload) -> Pricer:
+        return Pricer(workload, self._likeliest.profile, self._likeliest.scales, self._book)
+
     def kernels_alone_us(self, workload: Workload) -> float:
         """The durations of all launches, each alone on the card."""
-        pricer = Pricer(workload, self._likeliest.profile, self._likeliest.scales, self._book)
+        pricer = self._pricer(workload)
         launches = launch_counts(workload.steps).items()
         return sum(pricer.price(workload.launched_as(*key)).duration_us * times for key, times in launches)
 
@@ -357,10 +360,10 @@ class Predictor:
             low_us, high_us = min(low_us, other_us), max(high_us, other_us)
         warnings = []
         if self.moved_to:
-            warnings += [
-                findings.about_move(self.workload, self.profile),
-                *findings.about_estimates([self.moved_to]),
-            ]
+            warnings += findings.about_move(self.workload, self.profile, self.moved_to)
+        # An estimate is named early, since a screen has room for only a few warnings.
+        warnings += findings.about_estimates(filter(None, (self.moved_to, self.profile)))
+        warnings += findings.about_doubles(rewritten.workload, self.card, self._pricer(rewritten.workload))
         warnings += findings.about_scaling(rewritten.workload, uncertainty.scaling)
         warnings += findings.about_input(self.workload, self.profile, self.measured_us is not None)
         if self.measured_us and self.unanchored_us is not None:

@@ -177,9 +177,10 @@ def sweep(
     )
     report(1.0)
     # Warnings that differ only in their figures are one warning.
-    of_one_card = [text for card in plan.cards.values() for text in findings.about_estimates([card])]
+    own = plan.predictor.profile
+    of_one_card = [text for card in plan.cards.values() for text in findings.about_estimates([card, own])]
     said = [text for _, texts in results for text in texts if text not in of_one_card]
-    said[:0] = findings.about_estimates(plan.cards.values())
+    said[:0] = findings.about_estimates([*plan.cards.values(), own] if plan.cards else [])
     warnings = {re.sub(r"[\d.,]+( [µm]?s\b)?", "", text): text for text in said}
     return Curves(
         name=plan.predictor.workload.name,

@@ -92,7 +92,7 @@ def predict(
     applied = [parse(text)[0].name for text in texts]
     set = with_card(set, on)
     _checked_changes(measured, set)
-    loaded = inputs.read(source, card, device, process, part_of(progress, 0, _READING_IN_PREDICT), region)
+    loaded = inputs.read(source, profile, device, process, part_of(progress, 0, _READING_IN_PREDICT), region)
     loaded, card = inputs.with_own_profile(loaded, profile, card)
     anchoring, predicting = _stages_after_reading(progress, _READING_IN_PREDICT, loaded, measured)
     predictor = open_predictor(loaded, card, measured, set, anchoring)
@@ -130,7 +130,7 @@ def compare(
     ruled_out = [find_rewrite(name).name for names in inputs.as_list(without) for name in names.split(",")]
     set = with_card(set, on)
     _checked_changes(measured, set)
-    loaded = inputs.read(source, card, device, process, part_of(progress, 0, _READING_IN_COMPARE), region)
+    loaded = inputs.read(source, profile, device, process, part_of(progress, 0, _READING_IN_COMPARE), region)
     loaded, card = inputs.with_own_profile(loaded, profile, card)
     redesigns = [inputs.read(other, card).workload for other in others]
     anchoring, comparing = _stages_after_reading(progress, _READING_IN_COMPARE, loaded, measured)
@@ -160,7 +160,7 @@ def inspect(
         and (path := inputs.resolve(source)).suffix.lower() in inputs.BINARY_SUFFIXES
     ):
         return _inspect_binary(path, card.with_values(**changes.parameters))
-    loaded = inputs.read(source, card, device, process, progress, region)
+    loaded = inputs.read(source, profile, device, process, progress, region)
     loaded, card = inputs.with_own_profile(loaded, profile, card)
     predictor = open_predictor(loaded, card, None, set)
     with loaded.located():

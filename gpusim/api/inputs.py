@@ -15,6 +15,7 @@ from gpusim.arguments import checked
 from gpusim.errors import GpusimError, located, shorten, unknown
 from gpusim.importers.binaries import KernelResources, fill_from_binaries
 from gpusim.profiles import Profile, find_profile, profile_names
+from gpusim.profiles.matching import profile_of_card
 from gpusim.profiles.store import is_named
 from gpusim.progress import Progress
 from gpusim.workload import Workload
@@ -37,6 +38,7 @@ class Loaded:
     workload: Workload
     path: Path | None = None
     trace: "TraceSummary | None" = None
+    profile: Profile | None = None  # The one with which a trace was read.
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -79,7 +81,7 @@ def _with_python_numbers(value: Any) -> Any:
 
 def read(
     source: Input,
-    profile: Profile,
+    profile: ProfileName,
     device: int | None = None,
     process: int | None = None,
     progress: Progress | None = None,
@@ -103,15 +105,25 @@ def read(
             return Loaded(fill_from_binaries(workload), path)
     from gpusim.importers.traces import import_trace
 
-    imported = import_trace(path, profile, device=device, process=process, region=region, progress=progress)
-    return Loaded(imported.workload, path, imported.summary)
+    imported = import_trace(
+        path,
+        find_profile(profile),
+        device=device,
+        process=process,
+        region=region,
+        progress=progress,
+        on_own_card=not is_named(profile),
+    )
+    return Loaded(imported.workload, path, imported.summary, imported.profile)
 
 
 def with_own_profile(loaded: Loaded, named: ProfileName, card: Profile) -> tuple[Loaded, Profile]:
-    """If the user has named no profile, the one that the workload names takes the place of `card`."""
+    """If the user has named no profile, that of the workload or of its card takes the place of `card`."""
     name = loaded.workload.profile
-    if not name or is_named(named):
+    if is_named(named):
         return loaded, card
+    if not name:
+        return loaded, loaded.profile or profile_of_card(loaded.workload.measured_on or "", {}, card)
     if name.lower() in profile_names():
         return loaded, find_profile(name)
     note = (
@@ -132,7 +144,7 @@ def load(
     region: str | None = None,
 ) -> Workload:
     """Returns the workload of a file, a trace or an example. For a trace, `profile` gives the profiler's overhead."""
-    return read(source, find_profile(profile), device, process, region=region).workload
+    return read(source, profile, device, process, region=region).workload
 
 
 @checked
@@ -160,7 +172,7 @@ def in_order(texts: Rewrites) -> list[str]:
 def rewrite(source: Input, rewrite: Rewrites, *, profile: ProfileName = None) -> Workload:
     """Returns the workload after one or more rewrites, without predicting its time."""
     card = find_profile(profile)
-    loaded, card = with_own_profile(read(source, card), profile, card)
+    loaded, card = with_own_profile(read(source, profile), profile, card)
     return rewrites.apply(loaded.workload, in_order(rewrite), card).workload
 
 

@@ -87,7 +87,7 @@ def sweep(
     varied = Changes.parse({axis.key: axis.setting(axis.values[0]) for axis in axes})
     redesigns = [inputs.read(other, card).workload for other in others]
     variants = sweeping.variants(inputs.as_list(rewrite), redesigns, Changes.parse(fixed), varied)
-    loaded = inputs.read(source, card, device, process, part_of(progress, 0, _READING_SHARE), region)
+    loaded = inputs.read(source, profile, device, process, part_of(progress, 0, _READING_SHARE), region)
     loaded, card = inputs.with_own_profile(loaded, profile, card)
     plan = sweeping.Plan(open_predictor(loaded, card, measured, fixed), axes, variants, fixed, one_off, cards)
     with loaded.located():

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpusim.cost import barriers, blocks, calls, memory, scaling, traffic, uneven_pricing
+from gpusim.cost import barriers, blocks, calls, doubles, memory, scaling, traffic, uneven, uneven_pricing
 from gpusim.cost.blocks import Findings, Setting, warps_per_scheduler
 from gpusim.cost.instruction_supply import refetch_us
 from gpusim.cost.occupancy import ceil_div
@@ -61,10 +61,30 @@ class Pricer:
         if measured_us is not None and explained.work_us:
             # The measured time holds even where it beats an empty grid.
             work_us *= measured_us / explained.work_us
-        busy_us = min(work_us, self._busy_us(kernel, placed, work_us))
+        doubles_us = self._doubles_us(kernel)
+        if kernel.duration is None or kernel.timed_as:
+            work_us = max(work_us, doubles_us)
+        # The time is that of the busiest SM, and a small grid leaves the others free.
+        doubles_us *= min(1.0, placed.blocks / self.profile["sm_count"])
+        busy_us = min(work_us, max(doubles_us, self._busy_us(kernel, placed, work_us)))
         work_us += calls.stack_us(kernel, placed, self.profile)
         barriers_us = self._barriers_us(kernel, placed)
         return Price(fixed_us, work_us, placed.blocks, placed.slots, busy_us, barriers_us)
+
+    def _doubles_us(self, kernel: Kernel) -> float:
+        """The least time that the kernel's double-precision instructions take."""
+        if kernel.stages:
+            return kernel.passes * sum(
+                self._doubles_us(self.workload.whole(name)) * times
+                for name, times in Counter(kernel.stages).items()
+            )
+        if kernel.items is not None or not (time_us := doubles.grid_us(kernel, self.profile)):
+            return 0.0
+        if kernel.duration is None:
+            return time_us
+        # A count that the measured time refutes is too high.
+        timed_us = doubles.grid_us(self._as_timed(kernel), self._timing.profile)
+        return time_us * min(1.0, (self._split_duration(kernel)[1] or 0.0) / (timed_us or time_us))
 
     def timed_work_us(self, kernel: Kernel) -> float:
         """The work of `kernel` as it was when its duration was measured, less the profiler's overhead."""
@@ -284,7 +304,16 @@ class Pricer:
             # Part of a step is a wait for global memory, which no clock changes.
             step = self._leaning(scaling.Ratios(min(1.0, slower), slower, max(1.0, slower)))
             costs = costs.scaled(step, slower, slower)
+        if measured_us is not None and (item_us := self._item_doubles_us(self._as_timed(kernel))):
+            costs = costs._replace(step_us=max(costs.step_us, item_us), issue_us=max(costs.issue_us, item_us))
         return uneven_pricing.price(kernel, costs, fixed_us, known_us, self.workload.launcher, self.profile)
+
+    def _item_doubles_us(self, timed: Kernel) -> float:
+        """An SM's time for a warp's step, if all of the kernel's double precision is in its uneven loop."""
+        if timed.items is None or not doubles.counted_doubles(timed):
+            return 0.0
+        each = doubles.counted_doubles(timed) * len(timed.items) / max(1, uneven.total(timed.items))
+        return doubles.warp_us(each, self.profile)
 
 
 def _setting(kernel: Kernel, placed: Placement) -> Setting:

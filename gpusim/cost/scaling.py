@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpusim.cost import memory
+from gpusim.cost import doubles, memory
 from gpusim.cost.blocks import NOMINAL_INSTRUCTIONS, warps_per_scheduler
 from gpusim.cost.instruction_supply import thread_cycles
 from gpusim.cost.waves import place
@@ -18,8 +18,11 @@ from gpusim.profiles import Profile
 from gpusim.units import parse_bytes
 from gpusim.workload import Counted, Kernel, Workload
 
-# The three limits that overlap in a kernel's time: the schedulers' issuing, each wave's waiting, and moving data.
-_ISSUING, _WAITING, _MOVING = range(3)
+# The limits that overlap in a kernel's time: the schedulers' issuing, each wave's waiting, moving data, and the
+# double-precision units.
+_ISSUING, _WAITING, _MOVING, _DOUBLES = range(4)
+# Those units may take this many times as long as the count says, since warps that diverge leave lanes idle.
+_MOST_FOR_DOUBLES = 2.0
 # A grid that ends within this ratio of the time to start its blocks is taken to wait for that alone.
 _DISPATCH_BOUND = 1.15
 _LEAST_RATIO = 1e-6
@@ -53,6 +56,7 @@ class _Units(NamedTuple):
     byte: float
     sm_byte: float  # One byte, if only the SMs' own paths to L2 counted.
     dispatch: float
+    doubles: float  # All of the double-precision instructions.
 
 
 class _Split(NamedTuple):
@@ -63,9 +67,10 @@ class _Split(NamedTuple):
 
 
 def counts_of(kernel: Kernel) -> Counted | None:
+    counted = kernel.counted or Counted()
     if kernel.instructions:
-        return Counted(kernel.instructions, kernel.fetches)
-    return kernel.counted
+        return replace(counted, instructions=kernel.instructions, fetches=kernel.fetches)
+    return kernel.counted and replace(counted, instructions=max(counted.instructions, counted.doubles or 0))
 
 
 def with_stages_facts(kernel: Kernel, workload: Workload) -> Kernel:
@@ -80,6 +85,7 @@ def with_stages_facts(kernel: Kernel, workload: Workload) -> Kernel:
         counted = Counted(
             sum(one.instructions * share for one, share in pairs),
             sum(one.fetches * share for one, share in pairs),
+            sum((one.doubles or 0) * share for one, share in pairs),
         )
     traffic_bytes = sum(stage.traffic_bytes for stage in stages)
     return replace(kernel, bytes_read=traffic_bytes, bytes_written=0, counted=counted)
@@ -107,6 +113,7 @@ def _units(kernel: Kernel, footprint_bytes: float, card: Profile, code_ratio: fl
         byte=memory.transfer_us(1, footprint_bytes, card),
         sm_byte=memory.reach_us(1, kernel.blocks, card),
         dispatch=(kernel.blocks - 1) * placed.dispatch_us,
+        doubles=doubles.grid_us(kernel, card),
     )
 
 
@@ -142,6 +149,7 @@ class _Timing:
             issue_cycles * before.issue,
             before.turnaround + before.load if traffic_bytes else before.turnaround * bool(issue_cycles),
             traffic_bytes * before.byte,
+            before.doubles,
         ]
         scatter = timed_on["scattered_load_size"] / timed_on["load_size"]
         # A few blocks cannot keep the memory busy.
@@ -163,6 +171,7 @@ class _Timing:
             ]
         elif kernel.flops:
             most_us[_WAITING] = least_us[_WAITING]
+        most_us.append(before.doubles * _MOST_FOR_DOUBLES)
         self.has_facts = any(least_us)
         self.least = [one / work_us for one in least_us]
         self.most = [max(one / work_us, least) for one, least in zip(most_us, self.least, strict=True)]
@@ -186,9 +195,9 @@ class _Timing:
         return raised
 
     def _filled(self, first: int, last: int) -> list[float]:
-        """The limit `first` takes all that it can, then the waiting, then the two throughputs in proportion."""
+        """The limit `first` takes all that it can, then the waiting, then the throughputs in proportion."""
         limits = self._raised(self._raised(self.least, {first: 1}), {_WAITING: 1})
-        weights = {one: min(1.0, limits[one]) ** self.power for one in (_ISSUING, _MOVING)}
+        weights = {one: min(1.0, limits[one]) ** self.power for one in (_ISSUING, _MOVING, _DOUBLES)}
         larger = max(weights, key=weights.__getitem__)
         limits = self._raised(self._raised(limits, weights), {larger: weights[larger]})
         return self._raised(limits, {last: 1}, bounded=False)
@@ -197,15 +206,18 @@ class _Timing:
         return _Split(self._filled(_WAITING, _WAITING), self.stalled)
 
     def extreme_splits(self) -> Iterator[_Split]:
-        for limit in (_ISSUING, _WAITING, _MOVING):
+        for limit in (_ISSUING, _WAITING, _MOVING, _DOUBLES):
             # Atomics on one address take longer than any count of bytes says.
-            limits = self._filled(limit, limit if self.kernel.traffic_bytes or limit != _MOVING else _WAITING)
+            is_bounded = limit == _DOUBLES or (limit == _MOVING and not self.kernel.traffic_bytes)
+            if limit == _DOUBLES and not self.before.doubles:
+                continue
+            limits = self._filled(limit, _WAITING if is_bounded else limit)
             for stalled in (self.stalled,) if self.counts or self.kernel.flops else (0.0, 1.0):
                 yield _Split(limits, stalled)
 
     def ratio(self, split: _Split) -> float:
         before, after = self.before, self.after
-        issuing, waiting, moving = (min(1.0, one) for one in split.limits)
+        issuing, waiting, moving, in_doubles = (min(1.0, one) for one in split.limits)
         turnarounds = before.turnaround / self.work_us
         # Blocks that wait less than a whole turnaround here also wait that much less for each further one.
         turning = min(1.0, waiting / turnarounds) if turnarounds else 1.0
@@ -218,9 +230,10 @@ class _Timing:
             issuing * after.issue / before.issue,
             max(0.0, waiting - turning * turnarounds) * each + turned,
             moving * after.byte / before.byte,
+            in_doubles * _over(after.doubles, before.doubles),
         )
         # Estimates that add up to more than was measured are all too long by the same factor.
-        whole = self._together((issuing, waiting, moving))
+        whole = self._together((issuing, waiting, moving, in_doubles))
         if self.is_dispatch_bound:
             whole = max(1.0, whole)
         dispatch = 1.0 if self.is_dispatch_bound else before.dispatch / self.work_us

@@ -2,15 +2,18 @@
 
 import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpusim.errors import GpusimError
 from gpusim.profiles.names import is_of_card
-from gpusim.profiles.profile import ASSUMED_SPREAD, Profile, Value
+from gpusim.profiles.parameters import PARAMETERS
+from gpusim.profiles.profile import ASSUMED_SPREAD, FEATURES, Profile, Value
 from gpusim.profiles.store import BUILT_IN_FOLDER, read_profile, user_folder
 
+_NVIDIA = re.compile("nvidia|tesla|geforce|quadro|titan", re.IGNORECASE)
 _CLOCK_SPREAD = 0.15
 _REACHED_SHARE_OF_PEAK, _BANDWIDTH_SPREAD = 0.85, 0.15
 
@@ -41,6 +44,38 @@ def users_calibration(card: str) -> Profile | None:
         return None
     *_, name, profile = max(found, key=lambda one: one[:3])
     return replace(profile, name=name)
+
+
+def built_in_named(card: str) -> Profile | None:
+    paths = sorted(BUILT_IN_FOLDER.glob("*.toml"))
+    return next((read_profile(path) for path in paths if is_of_card(Profile(path.stem), card)), None)
+
+
+def profile_of_card(card: str, properties: Mapping[str, float], default: Profile) -> Profile:
+    """For the card that a trace or a workload names, with any `properties` that it gives: see `_described`."""
+    described = _described(card, properties)
+    if not card or (_describes(default, described) if described else is_of_card(default, card)):
+        return default
+    return (
+        users_calibration(card)
+        or (built_in_or_estimate(described) if described else built_in_named(card))
+        or default
+    )
+
+
+def _described(card: str, properties: Mapping[str, float]) -> QueriedCard | None:
+    """`properties` has the compute capability's "major" and "minor", and parameters under their own names."""
+    values = {
+        name: Value(value, origin="queried")
+        for name, value in properties.items()
+        if name in PARAMETERS and max(1, PARAMETERS[name].lowest) <= value <= PARAMETERS[name].highest
+    }
+    if not ("sm_count" in values and "major" in properties and _NVIDIA.search(card)):
+        return None
+    capability = int(properties["major"]), int(properties.get("minor", 0))
+    features = tuple(one for one in FEATURES if one != "dependent-launch" or capability >= (9, 0))
+    clock_mhz, peak_gb_s = (values.pop(name, Value(0)).value for name in ("clock", "memory_bandwidth"))
+    return QueriedCard(Profile(card, card, features, values), capability, clock_mhz, peak_gb_s)
 
 
 def nearest_built_in(card: QueriedCard) -> Profile:
@@ -90,6 +125,12 @@ def _rates(base: Profile, card: QueriedCard) -> dict[str, Value]:
         source = f"{_REACHED_SHARE_OF_PEAK:.0%} of the queried peak"
         reached_gb_s = round(card.peak_memory_gb_s * _REACHED_SHARE_OF_PEAK, 1)
         rates["memory_bandwidth"] = Value(reached_gb_s, _BANDWIDTH_SPREAD, "assumed", source)
+    else:
+        per_sm_gb_s = base["memory_bandwidth"] / base["sm_count"]
+        source = f"as much for each SM as on the {base.name}"
+        rates["memory_bandwidth"] = Value(
+            round(per_sm_gb_s * card.limits["sm_count"], 1), ASSUMED_SPREAD, "assumed", source
+        )
     scale = card.limits["sm_count"] * (card.clock_mhz or base["clock"]) / (base["sm_count"] * base["clock"])
     source = f"as many bytes for each SM and cycle as on the {base.name}"
     rates["l2_bandwidth"] = Value(round(base["l2_bandwidth"] * scale, 1), ASSUMED_SPREAD, "assumed", source)

@@ -64,6 +64,7 @@ _LIMITS = [
     _limit("load_size", 4, "B", "bytes in one thread's load, for a kernel that gives only its total bytes"),
     _limit("scattered_load_size", 64, "B", "the most that one thread's load of a word brings in from global memory"),
     _limit("costly_instruction", 4, "", "most machine instructions that an average PTX instruction can cost"),
+    _limit("doubles_per_sm_cycle", 64, "", "double-precision instructions that an SM's threads execute in a cycle"),
     _limit("l2_filling_sms", 0, "", "SMs that it takes to saturate L2's bandwidth; 0 means all of them",
            lowest=0),
     _limit("fill_size", 16, "B", "bytes that each thread moves in a memset or a device-to-device copy"),

@@ -1,6 +1,7 @@
 """Profile files: the built-in cards, and the user's own."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,10 @@ def _locate(name: str, folder: Path) -> Path:
         return paths[name.lower()]
     if Path(name).suffix.lower() == ".toml" or os.path.isfile(folder / name):
         return folder / name
-    raise unknown("profile", name, paths)
+    error = unknown("profile", name, paths)
+    if re.search(r"(rtx|gtx) ?\d|^[a-z]{1,2}\d+[a-z]?$", name.lower()):
+        raise GpusimError(f"{error} (for a card with no profile, calibrate it or see docs/cards.md)")
+    raise error
 
 
 def read_profile(path: Path, based_on_it: tuple[Path, ...] = ()) -> Profile:

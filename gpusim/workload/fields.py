@@ -130,6 +130,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["observed", "sampled", "contended", "elementwise", "constant", "kept", "varies"], _flag),
     **dict.fromkeys(["read", "written", "allocates"], _size),
     "parameters": _number(0),
+    "doubles": _number(0, whole=False),
     "orders": _number(1),
     "counted": table_of(Counted),
     "loop": table_of(ItemLoop),

@@ -115,10 +115,14 @@ class ItemLoop(Data, frozen=True):
 
 
 class Counted(Data, frozen=True):
-    """The PTX instructions and global loads of a mean thread. They say how a duration scales on another card."""
+    """The PTX instructions and global loads of a mean thread. They say how a duration scales on another card.
+
+    `doubles` are its double-precision instructions, or None if they were not counted.
+    """
 
     instructions: float = 0
     fetches: float = 0
+    doubles: float | None = None
 
 
 class Kernel(Data, frozen=True, kw_only=True, dict=True):

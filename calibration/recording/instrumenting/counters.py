@@ -49,6 +49,8 @@ class Counters:
 
     def added_to(self, facts: LaunchFacts, queue: Queue) -> LaunchFacts:
         visits = queue.download(self._visits).reshape(self._stripes, -1).sum(axis=0).astype(float)
+        doubles = visits @ [one.doubles for one in self._code.blocks]
+        facts = replace(facts, doubles=float(doubles) / self._threads)
         work = np.array([attrgetter(*_COUNTS)(block) for block in self._code.blocks]) * visits[:, None]
         instructions, loads, branches, *_ = (work.sum(axis=0) / self._threads).tolist()
         loops = self._loops(visits, work, queue) if self._code.loops else ()

@@ -62,6 +62,9 @@ _TOKEN = re.compile(r"\s*(//[^\n]*|/\*.*?\*/|\.loc\b[^\n]*|[{}]|[\w$]+:(?!:)|[^;
 _INSTRUCTION = re.compile(r"(?:@(!?)([%\w$]+)\s+)?([a-z][\w.:]*)\s*(.*);", re.DOTALL)
 _ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
 _VARIABLE = re.compile(r"^[^\n(/]*\.(global|const)\s[^\n(=;]*?([\w$]+)\s*(?:\[\d*\])?\s*[=;]", re.MULTILINE)
+# Divisions and roots are refined from a guess by multiply-adds. A sign or an absolute value is free.
+_DOUBLES = dict.fromkeys(("add", "sub", "mul", "fma", "mad", "min", "max", "setp", "cvt"), 1)
+_DOUBLES |= {"div": 8, "sqrt": 8, "rcp": 5, "rsqrt": 5}
 _KINDS = {"ld": READ, "ldu": READ, "st": WRITE, "atom": READ | WRITE, "red": READ | WRITE}
 _UNREADABLE = ("cp.", "tex.", "tld4.", "suld.", "sust.", "sured.", "wmma.load", "wmma.store", "multimem.")
 _ENDS = ("bra", "brx", "ret", "exit", "trap")
@@ -94,6 +97,7 @@ class Block:
     calls_routine: bool = False
     trips: Counter[int] = field(default_factory=Counter)
     repeats: set[int] = field(default_factory=set)
+    doubles: int = 0
 
     @property
     def overlapped(self) -> int:
@@ -226,10 +230,16 @@ def _rewritten(statements: list[_Statement], variables: set[str], blocks: list[B
             block.expansion += _length(statement.opcode) - 1
             block.calls_routine |= _length(statement.opcode) >= _SHORTEST_ROUTINE
             block.branches += statement.verb in ("bra", "brx")
+            block.doubles += _doubles(statement)
             lines.append(statement.text)
         if reports:
             lines.insert(len(lines) - len(list(takewhile(_is_leaving, reversed(run)))), "\n".join(reports))
     return [f".reg .b64 %gpusim_at<{accesses + 1}>;", *lines]
+
+
+def _doubles(statement: _Statement) -> int:
+    """About how many instructions of the double-precision units a statement takes."""
+    return _DOUBLES.get(statement.verb, 0) if ".f64" in statement.opcode else 0
 
 
 def _is_leaving(statement: _Statement) -> bool:

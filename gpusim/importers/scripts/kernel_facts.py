@@ -159,6 +159,7 @@ class LaunchFacts(Struct, frozen=True, omit_defaults=True):
     outside: bool = False
     sampled: bool = False
     loops: tuple[LoopFacts, ...] = ()
+    doubles: float | None = None  # a mean thread's double-precision instructions, if they were counted
     instructions: float = 0
     loads: float = 0
     branches: float = 0

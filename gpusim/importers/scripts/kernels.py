@@ -111,11 +111,14 @@ def with_facts(kernel: Kernel, compiled: CompiledFacts | None, watched: Sequence
         round(fmean(getattr(one, count) for one in watched), 1)
         for count in ("instructions", "loads", "branches")
     )
+    counts = [one.doubles for one in watched if one.doubles is not None]
+    doubles = round(fmean(counts), 1) if counts else None
     if kernel.inlined or kernel.called:
         instructions = max(instructions, fetches + branches)
         kernel = replace(kernel, instructions=instructions, fetches=fetches, branches=branches)
+        kernel = replace(kernel, counted=None if doubles is None else Counted(doubles=doubles))
     elif instructions:
-        kernel = replace(kernel, counted=Counted(instructions, fetches))
+        kernel = replace(kernel, counted=Counted(instructions, fetches, doubles))
     return with_uneven_loop(kernel, watched)
 
 

@@ -30,10 +30,12 @@ def import_trace(
     process: int | None = None,
     region: str | None = None,
     progress: Callable[[float], None] | None = None,
+    on_own_card: bool = False,
 ) -> ImportedTrace:
     """The workload of one process on one card, by default the busiest.
 
-    `region` names a range to model alone. `progress` is told the share done.
+    `region` names a range to model alone. `progress` is told the share done. With `on_own_card`, `profile` only
+    serves if the trace's card has none.
     """
     from gpusim.importers.traces.conversion import convert
     from gpusim.importers.traces.formats import read_timeline
@@ -53,6 +55,7 @@ def import_trace(
                 process=process,
                 region=region,
                 progress=part_of(report, _READING_SHARE, 1),
+                on_own_card=on_own_card,
             )
     finally:
         if was_collecting:

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 from numpy.typing import NDArray
 
 from gpusim.errors import GpusimError, shorten
@@ -37,6 +37,13 @@ _NO_NUMBER = re.compile(r'(?<=":)\s*(?:-?inf(?:inity)?|-?nan|N/A)?\s*(?=[,}])', 
 class Card(Struct):
     id: int = 0
     name: str = ""
+    major: Any = field(default=None, name="computeMajor")
+    minor: Any = field(default=None, name="computeMinor")
+    sm_count: Any = field(default=None, name="numSms")
+
+    def properties(self) -> dict[str, float]:
+        given = {"major": self.major, "minor": self.minor, "sm_count": self.sm_count}
+        return {name: value for name, value in given.items() if isinstance(value, int)}
 
 
 class Event(Struct, gc=False):

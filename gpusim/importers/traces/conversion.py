@@ -27,6 +27,7 @@ from gpusim.importers.traces.summary import Tally, TraceSummary, totals
 from gpusim.importers.traces.timeline import Timeline
 from gpusim.importers.traces.unseen import add_unseen_work
 from gpusim.profiles import Profile
+from gpusim.profiles.matching import profile_of_card
 from gpusim.progress import Progress, unseen
 from gpusim.workload import Workload
 from gpusim.workload.steps import walk
@@ -38,6 +39,7 @@ MOST_REPLAYED_STEPS = 30_000
 class ImportedTrace:
     workload: Workload
     summary: TraceSummary
+    profile: Profile
 
 
 def convert(
@@ -49,10 +51,16 @@ def convert(
     process: int | None = None,
     region: str | None = None,
     progress: Progress = unseen,
+    on_own_card: bool = False,
 ) -> ImportedTrace:
-    """The timeline must hold some GPU work. `region` names one of its ranges."""
+    """The timeline must hold some GPU work. `region` names one of its ranges.
+
+    With `on_own_card`, `profile` gives way to that of the card which the timeline names.
+    """
     whole, tally = totals(timeline), Tally()
     context = choose_context(whole.contexts, process, device)
+    if on_own_card:
+        profile = profile_of_card(context.card, timeline.card_properties.get(context.device, {}), profile)
     joined = join(timeline, context, profile, tally)
     targets = [target for target in timeline.targets if target.process == context.process]
     progress(0.1)
@@ -115,7 +123,9 @@ def convert(
     if launcher == "numba":
         warnings += hidden_costs(extent.actions)
     card = shorten(context.card, 100) or None
-    return ImportedTrace(replace(workload, name=name, measured_on=card, notes=tuple(warnings)), summary)
+    return ImportedTrace(
+        replace(workload, name=name, measured_on=card, notes=tuple(warnings)), summary, profile
+    )
 
 
 def _launcher(timeline: Timeline, actions: list[Action]) -> str:

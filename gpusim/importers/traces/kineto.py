@@ -65,9 +65,9 @@ def read_kineto(path: Path, progress: Progress) -> Timeline:
     for piece in pieces(path, progress):
         if piece.trace_events is None:
             raise GpusimError(f"this JSON is no profiler trace, as it has no traceEvents; {HOW_TO_RECORD}")
-        reader.timeline.cards |= {
-            one.id: one.name for one in piece.device_properties or piece.compute_properties
-        }
+        for card in piece.device_properties or piece.compute_properties:
+            reader.timeline.cards[card.id] = card.name
+            reader.timeline.card_properties[card.id] = card.properties()
         reader.unreadable += piece.unreadable
         reader.add(piece.trace_events)
     progress(1.0)

@@ -125,6 +125,7 @@ class _Export:
                     Range(str(text or self._text(name)), start, end, 0, _process(thread) or None)
                 )
         timeline.cards, timeline.streams = self._cards(), self._streams()
+        timeline.card_properties = self._card_properties()
         return timeline
 
     def _streams(self) -> dict[int, Streams]:
@@ -143,9 +144,32 @@ class _Export:
         return str(self.strings.get(number, "unnamed"))
 
     def _cards(self) -> dict[int, str]:
-        names = {gpu: str(name) for gpu, name in self._rows("TARGET_INFO_GPU", ["id"], ["name"]) if name}
+        rows = self._rows("TARGET_INFO_GPU", ["id"], ["name"])
+        return self._by_device({gpu: str(name) for gpu, name in rows if name})
+
+    def _card_properties(self) -> dict[int, dict[str, float]]:
+        columns = [
+            "id",
+            "computeMajor",
+            "computeMinor",
+            "smCount",
+            "l2CacheSize",
+            "clockRate",
+            "memoryBandwidth",
+        ]
+        by_gpu = {
+            gpu: {"major": major, "minor": minor, "sm_count": sms, "l2_size": l2_bytes}
+            | {"clock": clock_hz / 1e6, "memory_bandwidth": bytes_per_s / 1e9}
+            for gpu, major, minor, sms, l2_bytes, clock_hz, bytes_per_s in self._rows(
+                "TARGET_INFO_GPU", columns
+            )
+            if major
+        }
+        return self._by_device(by_gpu)
+
+    def _by_device(self, by_gpu: dict[int, Any]) -> dict[int, Any]:
         visible = self._rows("TARGET_INFO_CUDA_DEVICE", ["cudaId", "gpuId"])
-        return names | {device: names[gpu] for device, gpu in visible if gpu in names}
+        return by_gpu | {device: by_gpu[gpu] for device, gpu in visible if gpu in by_gpu}
 
     def _kernels(self) -> Iterator[Operation]:
         shape = [f"{part}{axis}" for part in ("grid", "block") for axis in "XYZ"]

@@ -106,6 +106,7 @@ class Timeline(Struct, kw_only=True, omit_defaults=True):
     frames: list[Range] = []  # calls of the program's own Python functions, named by file and line
     process_stalls: dict[int, list[Span]] = {}  # like `stalls`, where each process has its own
     streams: dict[int, Streams] = {}  # by process
+    card_properties: dict[int, dict[str, float]] = {}  # as `profile_of_card` takes them
 
 
 def copy_kind(name: str) -> str | None:
