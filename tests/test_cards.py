@@ -1,5 +1,7 @@
 """The built-in cards that come from published figures and assumptions, not from a calibration."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
@@ -102,11 +104,48 @@ def test_an_answer_says_first_that_the_card_is_an_estimate(name):
     assert f"{name} profile is an estimate" in gpusim.predict(noted, profile=name).warnings[0]
 
 
-def test_times_from_another_card_point_to_its_profile():
-    assert (
-        "(try --profile t4, and --on"
-        in gpusim.predict(replace(loop(LAUNCH), measured_on="Tesla T4")).warnings[0]
-    )
+def test_a_workload_takes_the_profile_of_its_card_unless_one_is_named():
+    timed = replace(loop(LAUNCH), measured_on="Tesla T4")
+    assert gpusim.predict(timed).profile == "t4"
+    assert "moved from the t4" in gpusim.predict(timed, on="l4").warnings[0]
+    assert "give --on h100 and no --profile" in gpusim.predict(timed, profile="h100").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("card", "sms", "name"),
+    [
+        ("NVIDIA GeForce RTX 3090", 82, "rtx3090"),
+        ("NVIDIA GeForce RTX 3090", None, "rtx3090"),
+        ("NVIDIA GeForce RTX 3060", 28, "geforce-rtx-3060-estimate"),
+        ("NVIDIA GeForce RTX 3060", "many", "h100"),
+        ("AMD Instinct MI210", 104, "h100"),
+    ],
+)
+def test_a_trace_takes_the_profile_of_its_card_or_the_nearest_with_its_limits(tmp_path, card, sms, name):
+    times = {"ph": "X", "pid": 1, "tid": 1, "dur": 5}
+    shape = {"correlation": 1, "device": 0, "stream": 7, "grid": [4096, 1, 1], "block": [256, 1, 1]}
+    trace = {
+        "deviceProperties": [{"id": 0, "name": card, "computeMajor": 8, "computeMinor": 6, "numSms": sms}],
+        "traceEvents": [
+            {**times, "cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": 0, "args": {"correlation": 1}},
+            {**times, "cat": "kernel", "name": "k", "ts": 9, "dur": 500, "args": shape},
+        ],
+    }
+    (path := tmp_path / "trace.json").write_text(json.dumps(trace))
+    assert gpusim.predict(path).profile == gpusim.inspect(path).profile == name
+    assert gpusim.predict(path, profile="v100").profile == "v100"
+    if sms == 28:
+        assert gpusim.predict(path, on="rtx3090").time_us < 0.7 * gpusim.predict(path).time_us
+
+
+def test_a_librarys_kernel_that_is_too_large_for_the_new_card_does_not_stop_the_move():
+    def moved(library):
+        large = Kernel(grid=400, block=128, shared_memory="80 KiB", duration="50 us", library=library)
+        return gpusim.predict(Workload(kernels={"gemm": large}, steps=[Launch("gemm")]), on="t4")
+
+    assert "The library would choose another kernel" in moved(True).warnings[1]
+    with pytest.raises(gpusim.NotPossible, match="shared_memory"):
+        moved(False)
 
 
 # docs/cards.md gives the sources.

@@ -18,6 +18,7 @@ from gpusim.workload import Counted
 SEEDS = range(*map(int, os.environ.get("GPUSIM_SEEDS", "0..6").split("..")))
 H100 = gpusim.load_profile("h100")
 SPEEDS = ["sm_count", "clock", "memory_bandwidth", "l2_bandwidth", "h2d_bandwidth", "d2h_bandwidth"]
+SPEEDS += ["doubles_per_sm_cycle"]
 DELAYS = ["empty_kernel", "kernel_gap", "graph_kernel", "launch_call", "launch_latency", "copy_handover"]
 DELAYS += ["memory_latency", "miss_latency", "block_turnaround", "block_dispatch"]
 FACTORS = (0.12, 0.5, 0.9, 1, 1.1, 2, 4)
@@ -31,7 +32,7 @@ def random_kernel(draw, is_timed):
         {"bytes_read": round(grid * block * 10 ** draw.uniform(0, 3))},
         {"flops": grid * block * instructions},
         {"instructions": instructions, "fetches": instructions * draw.choice([0, 0.01, 0.2])},
-        {"counted": Counted(instructions, instructions * draw.choice([0, 0.01, 0.2]))},
+        {"counted": Counted(instructions, *(instructions * draw.choice([0, 0.01, 0.2]) for _ in range(2)))},
     ]
     fields = {key: value for fact in draw.sample(facts, draw.randint(0, 2)) for key, value in fact.items()}
     duration = f"{10 ** draw.uniform(0, 3):.3f} us" if is_timed else None
@@ -67,11 +68,42 @@ def test_a_timed_kernel_in_one_stream_always_moves_the_right_way(name):
 
 
 @pytest.mark.parametrize("name", SPEEDS + DELAYS)
-def test_an_estimated_kernel_goes_the_wrong_way_by_no_more_than_the_ripple_of_its_waves(name):
-    ripple = 0.05 if name in ("sm_count", "block_turnaround") else 0.01
+def test_so_does_an_estimated_kernel(name):
     for seed in SEEDS:
         found_us = times_us(one_kernel(f"{name} {seed}", is_timed=False), name)
-        assert found_us == pytest.approx(sorted(found_us, reverse=name in SPEEDS), rel=ripple), seed
+        assert found_us == but_for_ripple(sorted(found_us, reverse=name in SPEEDS)), seed
+
+
+def but_for_ripple(times_us):
+    """Whole waves leave up to 0.15 µs in each of the five launches, or 1.5% of a long one."""
+    return pytest.approx(times_us, rel=0.015, abs=5 * 0.15)
+
+
+def demands(kernel, key):
+    if key != "grid":
+        sizes = {"registers": (16, 32, 40, 48, 64), "shared_memory": (0, 8000, 20_000, 48_000, 200_000)}
+        return [{key: size} for size in sizes[key]]
+    # Bytes and flops are totals, so they grow along with the grid.
+    grids = [round(kernel.blocks * factor) for factor in (1, 1.1, 1.5, 2, 4)]
+    return [
+        {"grid": grid, "bytes_read": kernel.traffic_bytes * grid // kernel.blocks}
+        | {"flops": kernel.flops * grid / kernel.blocks}
+        for grid in grids
+    ]
+
+
+@pytest.mark.parametrize("is_timed", [True, False], ids=["timed", "estimated"])
+@pytest.mark.parametrize("key", ["grid", "registers", "shared_memory"])
+def test_a_kernel_that_demands_more_is_never_faster(key, is_timed):
+    for seed in SEEDS:
+        workload = one_kernel(f"{key} {seed}", is_timed)
+        settings = [
+            {f"kernels.k0.{field}": value for field, value in fields.items()}
+            for fields in demands(workload.kernels["k0"], key)
+        ]
+        predictor = Predictor(workload, H100)
+        found_us = [predictor.with_changes(Changes.parse(one)).estimate().time_us for one in settings]
+        assert found_us == but_for_ripple(sorted(found_us)), seed
 
 
 def slower_settings(workload):

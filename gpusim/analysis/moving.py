@@ -24,6 +24,9 @@ def changed_card(profile: Profile, on: Profile | None, parameters: Mapping[str, 
     if "sm_count" in parameters and not profile["l2_filling_sms"]:
         # Each SM keeps its own path to L2, however many others there are.
         parameters = {"l2_filling_sms": profile["sm_count"], **parameters}
+    if "block_turnaround" in parameters and not profile["first_wave_overlap"]:
+        # No turnaround comes before the first wave, so a longer one hides no more of its loads.
+        parameters = {"first_wave_overlap": profile["block_turnaround"], **parameters}
     return profile.with_values(**parameters) if parameters else profile
 
 

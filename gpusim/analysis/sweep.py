@@ -258,7 +258,9 @@ def _about_axis(plan: Plan, axis: Axis, points: Sequence[Point], possible_at: Pl
     if len(axis.values) > 1 and all(
         what_ifs.is_level(point.time_us or 0, curve[0].time_us or 0) for curve in curves for point in curve
     ):
-        return what_ifs.no_effect(axis.key, _variants_at(plan, possible_at)[0].estimate)
+        return what_ifs.no_effect(
+            axis.key, _variants_at(plan, possible_at)[0].estimate, plan.predictor_at(possible_at).card
+        )
     for low, high in (pair for curve in curves if curve[0].variant == BASELINE for pair in pairwise(curve)):
         if (
             low.time_us

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from gpusim.analysis.predictor import CAUSE_WORDS, Estimate, Prediction, Predictor
 from gpusim.errors import GpusimError, shorten
-from gpusim.profiles import PARAMETERS
+from gpusim.profiles import PARAMETERS, Profile
 from gpusim.units import parse_bytes
-from gpusim.workload import Copy, Launch, Readback, Workload
+from gpusim.workload import Copy, Graph, Launch, Readback, Repeat, Workload
 from gpusim.workload.steps import distinct
 
 # A time that changes by less than this share has not changed.
 NO_CHANGE = 5e-4
 # Less than this in the wrong direction is not worth a warning.
 WRONG_WAY = 0.01
-_SPEEDS = ("sm_count", "clock", "flops_per_sm_cycle")
+_SPEEDS = ("sm_count", "clock", "flops_per_sm_cycle", "doubles_per_sm_cycle")
 _DEMANDS: dict[str, Callable[..., float]] = {
     "grid": lambda kernel: kernel.blocks,
     "registers": lambda kernel: kernel.registers or 0,
@@ -52,7 +52,7 @@ def about_settings(
             if is_level(before_us, estimate.time_us) and all(
                 is_level(one.time_under_us(without), one.estimate.time_us) for one in variants[1:]
             ):
-                warnings.append(no_effect(key, estimate))
+                warnings.append(no_effect(key, estimate, predictor.card))
             elif _slows(key, without, predictor) * (estimate.time_us - before_us) < -WRONG_WAY * before_us:
                 warnings.append(wrong_way(key, without, predictor, estimate.rewrite))
         except GpusimError:
@@ -73,14 +73,49 @@ def is_level(one_us: float, other_us: float) -> bool:
     return math.isclose(one_us, other_us, rel_tol=NO_CHANGE)
 
 
-def no_effect(key: str, estimate: Estimate) -> str:
+def no_effect(key: str, estimate: Estimate, card: Profile) -> str:
+    workload = estimate.rewritten.workload
+    why = _unused(key.removeprefix("profile."), workload, card) or _hidden(key, estimate)
+    return f"The setting '{shorten(key)}' does not change the predicted time of this program: {why}."
+
+
+def _unused(name: str, workload: Workload, card: Profile) -> str | None:
+    """Why a parameter has no part in the program at all."""
+    if name not in PARAMETERS:
+        return None
+    steps, kernels = list(distinct(workload.steps)), workload.kernels.values()
+    loops_on = {step.on for step in steps if isinstance(step, Repeat)}
+    ways = {
+        "d2h" if isinstance(one, Readback) else one.direction
+        for one in steps
+        if isinstance(one, Copy | Readback)
+    }
+    has_graphs = "graph" in loops_on or any(isinstance(step, Graph) for step in steps)
+    has_children = "device" in loops_on or any(one.children or one.offload for one in kernels)
+    words = name.split("_")
+    reasons = {
+        "it copies nothing to the GPU": "h2d" in words and "h2d" not in ways,
+        "it copies nothing to the host": "d2h" in words and "d2h" not in ways,
+        "it launches no graph": "graph" in words and not has_graphs,
+        "it launches no kernel from the device": PARAMETERS[name].group == "device runtime"
+        and not has_children,
+        f"its launcher is {workload.launcher}": words[0] in {"numba", "cupy", "torch"} - {workload.launcher},
+        "every block already has an SM to itself": name == "sm_count"
+        and all(workload.whole(one).blocks <= card["sm_count"] for one in workload.launched()),
+        "in a graph, graph_kernel takes its place": name in ("empty_kernel", "kernel_gap") and has_graphs,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _hidden(key: str, estimate: Estimate) -> str:
     parts_us, kernels = estimate.breakdown_us, estimate.rewritten.workload.kernels.values()
     largest = max(parts_us, key=parts_us.__getitem__)
     why = f"most of it goes to {CAUSE_WORDS[largest]}"
-    if largest == "kernels":
-        is_fixed = key.startswith("profile.") and any(kernel.block_time for kernel in kernels)
-        why += ", and a block_time is the same on every card" if is_fixed else ", which something else limits"
-    return f"The setting '{shorten(key)}' does not change the predicted time of this program: {why}."
+    if largest != "kernels":
+        return why
+    if key.startswith("profile.") and any(kernel.block_time for kernel in kernels):
+        return f"{why}, and a block_time is the same on every card"
+    return f"{why}, whose bottleneck is elsewhere"
 
 
 def more_is_slower(key: str) -> int:
@@ -119,7 +154,7 @@ def wrong_way(key: str, before: Predictor, after: Predictor, rewrite: Sequence[s
         if in_kernels_us * change_us > change_us**2 / 2
         else _between_kernels(workload)
     )
-    return f"{shorten(key)} moves the time the other way than you may expect. {why}"
+    return f"The setting '{shorten(key)}' moves the time the other way than you may expect. {why}"
 
 
 def _in_a_kernel(key: str, workload: Workload) -> str:
@@ -130,10 +165,7 @@ def _in_a_kernel(key: str, workload: Workload) -> str:
         )
     if any(kernel.joined == "barrier" for kernel in kernels):
         return "A grid-wide barrier takes longer the more blocks must meet at it."
-    return (
-        "The cause is how gpusim models blocks, in whole waves whose starts and loads overlap. A real card evens "
-        "that out, so expect no change."
-    )
+    return "The blocks now divide more evenly into waves. A real card evens that out anyway, so expect no change."
 
 
 def _between_kernels(workload: Workload) -> str:

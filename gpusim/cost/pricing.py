@@ -58,6 +58,7 @@ class Pricer:
         placed, explained = self._place(kernel), self._explain(kernel)
         fixed_us, measured_us = self._split_duration(kernel)
         work_us = placed.length_us(*self._wave_times_us(kernel, placed, explained.found))
+        work_us *= self._evening(kernel, placed, explained.found)
         if measured_us is not None and explained.work_us:
             # The measured time holds even where it beats an empty grid.
             work_us *= measured_us / explained.work_us
@@ -70,6 +71,29 @@ class Pricer:
         work_us += calls.stack_us(kernel, placed, self.profile)
         barriers_us = self._barriers_us(kernel, placed)
         return Price(fixed_us, work_us, placed.blocks, placed.slots, busy_us, barriers_us)
+
+    def _evening(self, kernel: Kernel, placed: Placement, found: Findings | None) -> float:
+        """Real blocks do not keep in step, so room for more of them never costs time, as it can with whole waves.
+
+        This is the factor that takes such a cost away. A measured duration already has it in.
+        """
+        if kernel.stages or kernel.block_time is not None:
+            return 1.0
+
+        def factor(form: Kernel, own: Placement) -> float:
+            lengths_us = [
+                one.length_us(*self._wave_times_us(form, one, found))
+                for one in own.with_fewer_slots(int(self.profile["sm_count"]))
+            ]
+            return min(lengths_us) / lengths_us[0] if lengths_us[0] else 1.0
+
+        if kernel.duration is None:
+            return (
+                factor(kernel, placed) if kernel.traffic_bytes or kernel.flops or kernel.instructions else 1.0
+            )
+        timed = self._as_timed(kernel)
+        as_timed = self._place(timed)
+        return 1.0 if as_timed == placed else factor(kernel, placed) / factor(timed, as_timed)
 
     def _doubles_us(self, kernel: Kernel) -> float:
         """The least time that the kernel's double-precision instructions take."""
@@ -130,7 +154,7 @@ class Pricer:
             stretch = beyond = placed.stretch(*times_us, measured_us)
             found = Findings()
             if not timed.stages:
-                found = blocks.explain(timed, _setting(timed, placed), self.profile, beyond)
+                found = blocks.explain(timed, _setting(timed, placed, self.profile), self.profile, beyond)
             if found != Findings():
                 times_us = self._wave_times_us(timed, placed, found)
                 stretch = placed.stretch(*times_us, measured_us)
@@ -169,7 +193,7 @@ class Pricer:
     def _wave_times_us(
         self, kernel: Kernel, placed: Placement, found: Findings | None
     ) -> tuple[float, float]:
-        setting = _setting(kernel, placed)
+        setting = _setting(kernel, placed, self.profile)
         full_us = self._block_us(kernel, setting, found)
         if placed.last_wave == placed.full_wave:
             return full_us, full_us
@@ -316,5 +340,8 @@ class Pricer:
         return doubles.warp_us(each, self.profile)
 
 
-def _setting(kernel: Kernel, placed: Placement) -> Setting:
-    return Setting(placed.full_wave, parse_bytes(kernel.code_size), placed.turnaround_us, placed.waves == 1)
+def _setting(kernel: Kernel, placed: Placement, profile: Profile) -> Setting:
+    overlap_us = placed.turnaround_us
+    if profile["first_wave_overlap"]:
+        overlap_us += (profile["first_wave_overlap"] - profile["block_turnaround"]) / placed.waves
+    return Setting(placed.full_wave, parse_bytes(kernel.code_size), overlap_us, placed.waves == 1)

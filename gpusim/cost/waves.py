@@ -27,6 +27,14 @@ class Placement(NamedTuple):
     def last_wave(self) -> int:
         return (self.blocks - 1) % self.slots + 1
 
+    def with_fewer_slots(self, sms: int) -> list["Placement"]:
+        """This placement, and those that leave slots empty on every SM, or so as to run in waves of one size."""
+        if self.blocks <= sms:
+            return [self]
+        even = [ceil_div(self.blocks, waves) for waves in (self.waves, self.waves + 1)]
+        options = dict.fromkeys([self.slots, *even, *range(sms, self.full_wave, sms)])
+        return [self._replace(slots=slots) for slots in options]
+
     def _limits(self, full_us: float, last_us: float) -> list[tuple[float, float]]:
         """Lower bounds on the grid's time, each as (time placing blocks, time running them).
 

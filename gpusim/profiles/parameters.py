@@ -65,6 +65,8 @@ _LIMITS = [
     _limit("scattered_load_size", 64, "B", "the most that one thread's load of a word brings in from global memory"),
     _limit("costly_instruction", 4, "", "most machine instructions that an average PTX instruction can cost"),
     _limit("doubles_per_sm_cycle", 64, "", "double-precision instructions that an SM's threads execute in a cycle"),
+    _limit("first_wave_overlap", 0, "us",
+           "how long a kernel's first loads overlap its start; 0 means as long as block_turnaround", lowest=0),
     _limit("l2_filling_sms", 0, "", "SMs that it takes to saturate L2's bandwidth; 0 means all of them",
            lowest=0),
     _limit("fill_size", 16, "B", "bytes that each thread moves in a memset or a device-to-device copy"),

@@ -108,5 +108,9 @@ def test_a_duration_from_another_card_is_not_held_against_this_cards_empty_grid(
 
 def test_inspecting_another_cards_trace_speaks_of_no_measured_time():
     trace = replace(program(Launch("a")), measured_on="Tesla T4", profiled=True)
-    (warning,) = (one for one in gpusim.inspect(trace).warnings if "Tesla T4" in one or "profiler" in one)
+    (warning,) = (
+        one
+        for one in gpusim.inspect(trace, profile="h100").warnings
+        if "Tesla T4" in one or "profiler" in one
+    )
     assert "measured" not in warning

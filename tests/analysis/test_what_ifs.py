@@ -62,6 +62,51 @@ def test_facts_narrow_the_interval():
     assert not said(found, "To narrow")
 
 
+def with_doubles(timed, doubles):
+    return timed.changed(duration=timed.duration, counted=Counted(6250, 0, doubles))
+
+
+def test_double_precision_takes_over_on_a_card_with_few_units_for_it():
+    # An SM has 64 warps, and at 2 a cycle each instruction takes 16 cycles: 1024 µs for 1000 of them.
+    slow = predict(with_doubles(ARITHMETIC, 1000), doubles_per_sm_cycle=2, flops_per_sm_cycle=256)
+    assert slow.time_us == approx(1024, rel=0.02) and said(slow, "Double-precision arithmetic takes most")
+    single = predict(with_doubles(ARITHMETIC, 0), doubles_per_sm_cycle=2)
+    assert single.time_us == approx(100) and not said(single, "Double-precision")
+
+
+def test_a_kernel_that_double_precision_held_back_meets_its_other_limit():
+    timed = Kernel(grid=8, block=1024, duration="1024 us", counted=Counted(6250, 0, 1000))
+    found = gpusim.predict(program(A, a=timed), profile=CARD.with_values(doubles_per_sm_cycle=2), on=CARD)
+    assert found.time_us == approx(100, rel=0.02)
+
+
+def test_no_rewrite_outruns_the_double_precision_units():
+    def fastest_us(doubles):
+        timed = Kernel(
+            grid=160, block=256, duration="52 us", bytes_read=10**5, counted=Counted(300, 1, doubles)
+        )
+        apart = Workload(kernels={"a": timed}, steps=[Repeat(50, [A, Launch("a", "other")])])
+        return gpusim.predict(
+            apart, profile=gpusim.load_profile("t4").with_values(max_warps_per_sm=64)
+        ).time_us
+
+    # 32 warps × 150 instructions × 16 cycles at 1590 MHz are 48 µs, so two streams gain next to nothing.
+    assert fastest_us(0) < 100 * 30 < 100 * 48 < fastest_us(150)
+
+
+def test_an_uneven_loop_in_double_precision_slows_too():
+    rows = Kernel(block=32, items=[1000] * 32, duration="100 us", counted=Counted(50_000, 0, 20_000))
+    assert predict(rows, doubles_per_sm_cycle=2).time_us == approx(20_000 * 16 / 1000, rel=0.02)
+
+
+def test_a_move_warns_of_double_precision_only_where_it_was_not_counted():
+    assert said(
+        gpusim.predict(program(A, a=ARITHMETIC), on="rtx4090"), "float64 may be up to 35 times slower"
+    )
+    assert not said(gpusim.predict(program(A, a=ARITHMETIC), on="h200"), "float64")
+    assert not said(gpusim.predict(program(A, a=with_doubles(ARITHMETIC, 0)), on="rtx4090"), "float64")
+
+
 def test_an_uneven_kernel_follows_the_clock():
     rows = Kernel(block=32, items=[1000] + [1] * 31, duration="100 us")
     assert predict(rows, clock=500).time_us == approx(200, rel=0.02)
@@ -82,6 +127,20 @@ def test_a_setting_that_changes_nothing_says_so():
     assert said(gpusim.sweep(loop, profile=CARD, vary={"profile.h2d_bandwidth": [1, 7]}), nothing)
     assert said(gpusim.sweep(loop, profile=CARD, vary={"repeat": [1, 7]}, set=idle, one_off=True), nothing)
     assert not said(gpusim.predict(program(Copy("h2d", 10**5, True)), profile=CARD, set=idle), nothing)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("d2h_bandwidth", "it copies nothing to the host"),
+        ("graph_call", "it launches no graph"),
+        ("child_service", "it launches no kernel from the device"),
+        ("numba_launch", "its launcher is cuda"),
+        ("sm_count", "every block already has an SM to itself"),
+    ],
+)
+def test_a_setting_that_has_no_part_in_the_program_says_why(name, reason):
+    assert said(predict(LATENCY, **{name: 7}), reason)
 
 
 def test_a_setting_that_repeats_the_workloads_value_is_not_called_idle():

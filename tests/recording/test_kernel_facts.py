@@ -226,6 +226,12 @@ ACCESSES = """.version 8.0
 """
 
 
+def test_double_precision_arithmetic_is_counted_but_not_its_moves():
+    lines = "fma.rn.f64 a, a, a, a; cvt.f64.f32 a, b; div.rn.f64 a, a, a; mov.f64 a, a; add.f32 b, b, b; ret;"
+    instrument(ACCESSES.replace("ret;", lines), blocks := [])
+    assert [block.doubles for block in blocks] == [1 + 1 + 8]
+
+
 def test_each_global_access_is_reported_with_its_width_and_kind():
     blocks = []
     lines = instrument(ACCESSES, blocks).splitlines()
