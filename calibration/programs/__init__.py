@@ -68,6 +68,14 @@ SCRIPTS = {
     "habitat_patches": Script(),
     "ising_cooling": Script(),
     "loan_defaults": Script(),
+    "seir_towns": Script(is_unseen=True),
+    "weibull_bearings": Script(is_unseen=True),
+    "variable_stars": Script(is_unseen=True),
+    "rain_gauges": Script(is_unseen=True),
+    "rasch_quiz": Script(is_unseen=True),
+    "motif_scan": Script(is_unseen=True),
+    "unmix_spectra": Script(package="cupy", is_unseen=True),
+    "dose_response": Script(package="torch", is_unseen=True),
 }
 FRAMEWORKS = ("cupy", "torch")
 _FOLDER = Path(__file__).parent

@@ -1,0 +1,129 @@
+"""The host makes each Newton step from three sums that it reads back, so every wait stays.
+
+A graph takes the shape parameter from pinned memory, and clears the sums with a tiny kernel.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import cuda
+
+from calibration.programs.forms.numba_loops import Call
+from calibration.programs.forms.packed_calls import Transfer, from_launcher
+from calibration.programs.forms.plans import Forms, Plan
+from calibration.programs.program import Run
+from calibration.programs.scripts.unseen import weibull_bearings as script
+from calibration.runtime import as_device_function, capture
+from calibration.runtime.driver import Array
+
+BEARINGS = script.N
+SHAPE = (BEARINGS + script.TPB - 1) // script.TPB, script.TPB
+weibull_sums = as_device_function(script.weibull_sums)
+# One function uploads a resample's weights, and the other gives the sums for a shape parameter.
+Steps = tuple[Callable[[Array], object], Callable[[float], Array]]
+
+
+@cuda.jit
+def clear_sums(sums: Array) -> None:
+    sums[cuda.threadIdx.x] = 0
+
+
+@cuda.jit
+def sums_for_stored_shape(logt: Array, weight: Array, shape: Array, sums: Array) -> None:
+    weibull_sums(logt, weight, shape[0], sums)
+
+
+class Bootstrap(Forms):
+    names = (
+        "allocate-once",
+        *(f"allocate-once + {more}" for more in ("graph", "launcher:to=cupy", "launcher:to=cuda")),
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        random = np.random.default_rng(11)
+        life, removed = 4.2 * random.weibull(2.3, BEARINGS), random.uniform(2.0, 8.0, BEARINGS)
+        self.failed, self.logt = (life <= removed).astype(np.float64), np.log(np.minimum(life, removed))
+        self.logt_on_card, self.random, self.seed = (
+            cuda.to_device(self.logt),
+            random,
+            random.bit_generator.state,
+        )
+        self.weight, self.sums = cuda.device_array(BEARINGS), cuda.device_array(3)
+        self.reset()
+
+    def reset(self) -> None:
+        self.random.bit_generator.state, self.fits = self.seed, np.zeros((script.N_BOOT, 2))
+
+    def _launched(self) -> Steps:
+        def sums(shape: float) -> Array:
+            self.sums.copy_to_device(np.zeros(3))
+            script.weibull_sums[SHAPE](self.logt_on_card, self.weight, shape, self.sums)
+            return self.sums.copy_to_host()
+
+        return self.weight.copy_to_device, sums
+
+    def _replayed(self) -> Steps:
+        stream, pinned, stored = self.stream, cuda.pinned_array(1), cuda.device_array(1)
+
+        def issue() -> None:
+            stored.copy_to_device(pinned, stream)
+            clear_sums[1, 3, stream](self.sums)
+            sums_for_stored_shape[(*SHAPE, stream)](self.logt_on_card, self.weight, stored, self.sums)
+
+        graph = capture(stream, issue)
+
+        def sums(shape: float) -> Array:
+            pinned[0] = shape
+            graph.launch()
+            return self.sums.copy_to_host()
+
+        return self.weight.copy_to_device, sums
+
+    def _packed(self, plan: Plan) -> Steps:
+        zeros, on_host = np.zeros(3), np.zeros(3)
+        launch = Call(script.weibull_sums, *SHAPE, (self.logt_on_card, self.weight, np.inf, self.sums))
+        clear = from_launcher(plan, self.stream, [Transfer(self.sums, zeros)])
+        add_up = from_launcher(plan, self.stream, [launch, Transfer(on_host, self.sums)])
+
+        def sums(shape: float) -> Array:
+            clear(zeros)
+            add_up(shape)
+            return on_host
+
+        return from_launcher(plan, self.stream, [Transfer(self.weight, self.logt)]), sums
+
+    def form(self, plan: Plan) -> Run:
+        upload, sums = (
+            self._packed(plan) if plan.launcher else self._replayed() if plan.unroll else self._launched()
+        )
+        logt, failed = self.logt, self.failed
+
+        def fit(weight: Array) -> Array:
+            if plan.is_plain:
+                return script.fit(self.logt_on_card, logt, failed, weight)[:2]
+            upload(weight)
+            failures = (weight * failed).sum()
+            mean_log, k = (weight * failed * logt).sum() / failures, 1.0
+            for _ in range(50):
+                s0, s1, s2 = sums(k)
+                slope, curvature = s1 / s0 - 1 / k - mean_log, s2 / s0 - (s1 / s0) ** 2 + 1 / k**2
+                k -= slope / curvature
+                if abs(slope / curvature) < 1e-9:
+                    break
+            return k, (s0 / failures) ** (1 / k)
+
+        def run() -> None:
+            for number in range(script.N_BOOT):
+                drawn = self.random.integers(0, BEARINGS, BEARINGS)
+                self.fits[number] = fit(np.bincount(drawn, minlength=BEARINGS).astype(np.float64))
+                if (number + 1) % 20 == 0:
+                    print(f"  {number + 1} resamples")
+
+        return run
+
+    def result(self) -> list[Array]:
+        return [self.fits]
+
+
+PROGRAM = Bootstrap.program()
