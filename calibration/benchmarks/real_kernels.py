@@ -25,8 +25,10 @@ def chains(limits: Profile) -> dict[str, dict[str, Kernel]]:
     found = {
         "tiny": [_map(1, 64), _map(1, 64, 3)],
         "small": [_map(sms // 3), _sum(sms // 3, words=2), _map(sms // 3), _map(sms // 3)],
+        "deep": [_map(2 * sms, words=8), _map(2 * sms, words=8)],
         "medium": [_map(3 * sms), _sum(3 * sms), _sum(1, words=2), _map(3 * sms, words=2)],
         "wide": [_map(6 * sms), _map(6 * sms), _sum(6 * sms, words=2), _map(6 * sms), _map(1), _map(6 * sms)],
+        "two waves": [_map(14 * sms, words=2)] * 2,
         "large": [_map(24 * sms), _map(24 * sms)],
         "brief": [_sum(filling_l2 // 4), _sum(filling_l2 // 8)],
         "brief maps": [_map(filling_l2 // 8)] * 2,
@@ -47,6 +49,7 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
         body, count = [Launch(name) for name in kernels], 200 // len(kernels)
         count = min(count, _MOST_BYTES // sum(kernel.traffic_bytes for kernel in kernels.values()))
         dependent = [Launch(name, dependent=True) for name in kernels]
+        late = [Launch(name, dependent=True, late=True) for name in kernels]
         widest = max(kernels.values(), key=lambda kernel: kernel.blocks)
         grid = min(widest.blocks, place(widest, limits).slots)
         persistent = Kernel(grid=grid, stages=list(kernels), joined="barrier", passes=3 * count)
@@ -59,6 +62,11 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
             "as dependent graphs": (
                 "graphs",
                 loop(4, [Graph([Repeat(count, dependent)])], "cuda", **kernels),
+            ),
+            "late dependent": ("streams", queued(count, late, **kernels)),
+            "as late dependent graphs": (
+                "graphs",
+                loop(4, [Graph([Repeat(count, late)])], "cuda", **kernels),
             ),
             "under WHILE": ("graphs", Workload(kernels=kernels, steps=[Repeat(2 * count, body, on="graph")])),
             "from the device": (

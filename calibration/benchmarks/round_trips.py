@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from calibration.benchmarks.benchmark import Benchmark, lasting, loop
 from gpusim.profiles import Profile
+from gpusim.profiles.parameters import KIB
 from gpusim.workload import Copy, Graph, Launch, Memset, Readback, Repeat, Step, Sync, Workload
 
 _LAUNCH, _CLEAR, _PINNED = Launch("k"), Memset(256), Readback(4, pinned=True)
@@ -24,6 +25,9 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
     for block_us in _PHASES_US:
         for name, (stage, steps) in trips.items():
             yield Benchmark(f"{name}, {block_us} µs", stage, loop(30, steps, k=lasting(block_us)))
+    for size_kib in (16, 64, 256, 1024):
+        workload = loop(15, [_LAUNCH, Readback(size_kib * KIB)], k=lasting(_PHASES_US[1]))
+        yield Benchmark(f"kernel, then pageable readback of {size_kib} KiB", "copies", workload)
     kernel = lasting(_PHASES_US[0])
     yield Benchmark(
         "graphs that start with a memset", "graphs", loop(100, [Graph([_CLEAR, _LAUNCH])], k=kernel)

@@ -250,11 +250,14 @@ class Pricer:
             last = setting._replace(resident=min(setting.resident, rest))
             share = self._share_of_waves(kernel, rest * stage.threads_per_block)
             total_us += self._round_us(stage, last, found, saved_bytes) * share
-        if found and whole_rounds > 1 and traffic.is_reduction(stage):
-            # A thread adds up its own items first, so the block combines its threads' results only once.
+        if found and whole_rounds > 1:
+            # A block starts only once. A thread adds up its own items first, so the block also combines them only once.
+            once_us = self.profile["block_start"] + self.profile["block_combine"] * traffic.is_reduction(
+                stage
+            )
             loading = found._replace(open_us=0.0, open_us_a_byte=0.0)
-            combine_us = round_us - self._round_us(stage, setting, loading, saved_bytes)
-            total_us -= min(combine_us, self.profile["block_combine"]) * (whole_rounds - 1)
+            besides_us = round_us - self._round_us(stage, setting, loading, saved_bytes)
+            total_us -= min(besides_us, once_us) * (whole_rounds - 1)
         return total_us
 
     def _round_us(self, stage: Kernel, setting: Setting, found: Findings | None, saved_bytes: int) -> float:

@@ -28,10 +28,14 @@ from gpusim.workload.steps import is_host_loop
 
 MOST_NODES = 200_000
 MOST_GENERATIONS = 100_000
+LATE = "late_"
 
 
 class CardPlan:
-    """`via` says how a kernel is launched: by "stream", "dependent", "graph", "dependent_graph" or "device"."""
+    """`via` says how a kernel is launched: by "stream", "dependent", "graph", "dependent_graph" or "device".
+
+    The two dependent ways may start with `LATE`.
+    """
 
     def __init__(self, pricer: Pricer) -> None:
         self.pricer, self.workload, self.profile = pricer, pricer.workload, pricer.profile
@@ -50,7 +54,9 @@ class CardPlan:
             if step.dependent:
                 self.profile.require("dependent-launch")
             vias = ("graph", "dependent_graph") if in_graph else ("stream", "dependent")
-            return self.kernel(step.kernel, step.stage, vias[step.dependent])
+            return self.kernel(
+                step.kernel, step.stage, LATE * (step.dependent and step.late) + vias[step.dependent]
+            )
         if isinstance(step, Memset):
             price = self._fill(parse_bytes(step.bytes), "graph_memset" if in_graph else "memset_setup")
             return _grid("memset", price, self._gaps(None if in_graph else "kernel_gap"), COPIES)
@@ -71,16 +77,14 @@ class CardPlan:
             self._gap_pairs[key] = delay(GAPS, first_us), delay(GAPS, self.profile[after_copy])
         return self._gap_pairs[key]
 
-    def transfer(
-        self, direction: str, size_bytes: int, bandwidth: str, awaited: bool = False
-    ) -> CopyOperation:
+    def transfer(self, direction: str, size_bytes: int, bandwidth: str) -> CopyOperation:
         alone_us = size_bytes / self.profile[bandwidth] / BYTES_PER_US_AT_1_GB_S
         # A small copy to the card travels with the commands, and so takes its turn among the kernels.
         is_inline = direction == "h2d" and size_bytes <= self.profile["inline_copy_size"]
         engine, handover = (COMPUTE, "inline_handover") if is_inline else (COPY, "copy_handover")
         gaps, setup = self._gaps(handover, "copy_gap"), delay(COPIES, self.profile[f"{direction}_setup"])
         return CopyOperation(
-            f"copy {direction}", engine, gaps, direction == "h2d", setup, round(alone_us * PS_PER_US), awaited
+            f"copy {direction}", engine, gaps, direction == "h2d", setup, round(alone_us * PS_PER_US)
         )
 
     def _fill(self, traffic_bytes: int, setup: str) -> Price:
@@ -124,20 +128,17 @@ class CardPlan:
         if via in ("stream", "device"):
             return _grid(name, price, self._gaps("kernel_gap"), cause)
         # The kernel's turn takes the place of the gap and of its fixed part, and may be shorter than that part.
-        turn_us = max(0.0, self._empty_turn_us(price, via) + price.fixed_us - self.profile["empty_kernel"])
+        turn_us = max(0.0, self._empty_turn_us(via) + price.fixed_us - self.profile["empty_kernel"])
+        if via.startswith("dependent"):
+            price = price._replace(work_us=max(price.work_us, price.blocks * self.profile["dependent_block"]))
         gaps = delay(GAPS, max(0.0, turn_us - price.fixed_us)), self._gaps(None)[COPY]
         return _grid(
             name, price if turn_us >= price.fixed_us else price._replace(fixed_us=turn_us), gaps, cause
         )
 
-    def _empty_turn_us(self, price: Price, via: str) -> float:
-        """A dependent launch overlaps the start of a kernel with the end of the last, and less of a wide one's."""
+    def _empty_turn_us(self, via: str) -> float:
         card = self.profile.numbers
-        if via == "graph":
-            return card["graph_kernel"]
-        usual_us = card["kernel_gap"] + card["empty_kernel"] if via == "dependent" else card["graph_kernel"]
-        blocks_us = min(price.blocks, price.slots) * card["dependent_block"]
-        return max(card[f"{via}_kernel"], min(usual_us, card[f"{via}_kernel"] + blocks_us))
+        return card[f"{via.removeprefix(LATE)}_kernel"] + card["dependent_late"] * via.startswith(LATE)
 
     def _add_children(self, operation: GridOperation, name: str, kernel: Kernel, price: Price) -> None:
         self._can_launch(operation)

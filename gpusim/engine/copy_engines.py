@@ -64,14 +64,13 @@ class CopyEngines:
     def start(self, operation: CopyOperation, owner: Owner, when: Stamp) -> None:
         self.clock.at(when, Transfer(self, operation, owner).arrive)
 
-    def handover(self, usual: Stamp, late: Stamp, awaited: bool) -> Stamp:
+    def handover(self, usual: Stamp, late: Stamp, on_time: bool) -> Stamp:
         """The wait between a kernel and the copy after it, for a copy that arrives `late` after the kernel's end.
 
         The engine checks on the kernel when the copy arrives, and then once in each period, so the wait is `usual`
-        only on average. The moments of those checks are known for a copy that is `awaited` by the host, since then
-        no backlog of copies builds up to shift them.
+        only on average. The moments of those checks are known for a copy that is `on_time`.
         """
-        if late <= 0 and not awaited:
+        if late <= 0 and not on_time:
             return usual
         usual_us, early_us = microseconds(usual), self.window_us - microseconds(late)
         blur_us, period_us = (
@@ -80,7 +79,7 @@ class CopyEngines:
         )
         missed = _chance_of_miss(early_us, blur_us)
         wait_us = missed * usual_us + (1 - missed) * max(0.0, microseconds(late))
-        if awaited and missed and period_us > 2 * blur_us:
+        if on_time and missed and period_us > 2 * blur_us:
             last = math.ceil((early_us + _CERTAIN * blur_us) / period_us)
             first = max(0, math.floor((early_us - _CERTAIN * blur_us) / period_us))
             misses = first + sum(

@@ -7,7 +7,14 @@ from gpusim.cost.memory import BYTES_PER_US_AT_1_GB_S
 from gpusim.engine.card_plan import CardPlan
 from gpusim.engine.clock import COPIES, DRIVER, HOST_WORK, PYTHON, Stamp, delay
 from gpusim.engine.host import Await, Call, HostStep, Loop
-from gpusim.engine.operations import COMPUTE, EventOperation, GraphOperation, LoopOperation, Operation
+from gpusim.engine.operations import (
+    COMPUTE,
+    CopyOperation,
+    EventOperation,
+    GraphOperation,
+    LoopOperation,
+    Operation,
+)
 from gpusim.units import parse_bytes, parse_us
 from gpusim.workload import (
     Copy,
@@ -104,10 +111,16 @@ class HostPlan:
         assert isinstance(step, Graph)
         *nodes, last = step.steps
         assert isinstance(last, Copy)
-        copy = self.card_plan.transfer("d2h", parse_bytes(last.bytes), "d2h_bandwidth", awaited=True)
+        copy = self._download(parse_bytes(last.bytes))
         kernels = self._graph(Graph(nodes, step.stream))
         self.graph_sizes[-1] += 1
         return [kernels, self._call(copy, step.stream, delay(DRIVER, self.profile["copy_call"]))]
+
+    def _download(self, size_bytes: int, bandwidth: str = "d2h_bandwidth") -> CopyOperation:
+        """A copy that the host waits for. Python's calls vary too much to tell the moment at which it arrives."""
+        copy = self.card_plan.transfer("d2h", size_bytes, bandwidth)
+        copy.on_time = self.workload.launcher == "cuda"
+        return copy
 
     def _call(self, operation: Operation, stream: str, cost: Stamp) -> Call:
         self.streams[stream] = None
@@ -168,12 +181,12 @@ class HostPlan:
         if step.call_cost is not None:
             cost = self._given_cost(step.call_cost, driver_part)
         if step.pinned and awaited:
-            return [self._call(plan.transfer("d2h", size_bytes, "d2h_bandwidth", awaited), step.stream, cost)]
+            return [self._call(self._download(size_bytes), step.stream, cost)]
         if step.pinned or step.direction == "d2d":
             return [self._call(plan.operation(step), step.stream, cost)]
         staging = delay(DRIVER, self.profile["pageable_call"])
         if step.direction == "d2h":
-            copy = plan.transfer("d2h", size_bytes, "pageable_d2h_bandwidth", awaited=True)
+            copy = self._download(size_bytes, "pageable_d2h_bandwidth")
             return [self._call(copy, step.stream, cost), Await(step.stream, False, 0, staging)]
         # The host copies the data to a pinned buffer piece by piece; only the last piece is left to the card.
         staging += delay(COPIES, size_bytes / self.profile["pageable_h2d_bandwidth"] / BYTES_PER_US_AT_1_GB_S)

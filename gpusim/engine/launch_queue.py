@@ -153,8 +153,8 @@ class HardwareQueue:
             ready = needed = needed if needed > now else now
             if operation.engine > stream.engine:
                 needed = max(stream.end, now)
-                awaited = type(operation) is CopyOperation and operation.awaited
-                ready = needed + queues.copies.handover(ready - needed, arrival - needed, awaited)
+                on_time = type(operation) is CopyOperation and operation.on_time
+                ready = needed + queues.copies.handover(ready - needed, arrival - needed, on_time)
             if (slack := needed - arrival) < queues.least_slack:
                 queues.least_slack = slack
             start = ready if ready > arrival else arrival

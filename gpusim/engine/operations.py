@@ -102,13 +102,13 @@ class GridOperation(Operation):
 class CopyOperation(Operation):
     """A copy across the link, which takes `transfer_ps` if nothing flows the other way.
 
-    It is `awaited` if the host's next step is to wait for it.
+    It is `on_time` if the moment of its arrival is known, and no backlog of copies can lie ahead of it.
     """
 
     to_card: bool
     setup: Stamp
     transfer_ps: int
-    awaited: bool = False
+    on_time: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -101,7 +101,9 @@ _text, _flag = _kind(str, "text in quotes"), _kind(bool, "true or false")
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(["name", "measured_on", "profile", "launch", "stream", "stage"], _text),
     **dict.fromkeys(["sync", "record", "wait"], _text),
-    **dict.fromkeys(["profiled", "library", "dependent", "pinned", "issuing", "independent", "event"], _flag),
+    **dict.fromkeys(
+        ["profiled", "library", "dependent", "late", "pinned", "issuing", "independent", "event"], _flag
+    ),
     **dict.fromkeys(["measured", "launch_cost", "duration", "block_time", "item_time", "host"], _time),
     **dict.fromkeys(["shared_memory", "bytes_read", "bytes_written", "code_size", "size", "stack"], _size),
     **dict.fromkeys(["bytes", "memset", "readback"], _size),

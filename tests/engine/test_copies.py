@@ -112,6 +112,10 @@ def test_a_copy_takes_the_mean_handover_if_nothing_waits_for_it_or_the_wait_is_l
     assert time_us(program(K, Readback(0), k=kernel(1001)), **POLLING | {"poll_drift": 0.03}) == 1001 + 4
 
 
+def test_a_readback_from_python_takes_the_mean_handover():
+    assert time_us(program(A, Readback(0), launcher="numba"), **POLLING) == 10 + 4
+
+
 def test_skipping_a_loop_on_the_card_keeps_the_moments_of_the_polls():
     workload = program(Repeat(1001, [K], on="graph"), Readback(0), k=kernel(3))
     assert time_us(workload, **POLLING) == 376 * 8

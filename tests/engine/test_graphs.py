@@ -69,11 +69,15 @@ def test_a_dependent_launch_replaces_the_gap_and_the_fixed_part_by_its_own_turn(
     assert time_us(program(A, Repeat(100, [Launch("a", dependent=True)])), **card) == 11 + 100 * (0.5 + 10)
 
 
-def test_a_wide_dependent_grid_gains_less_but_never_loses():
-    # Ten waves of eight blocks.
-    workload = program(A, Launch("k", dependent=True), k=kernel(1, grid=80))
-    times_us = [time_us(workload, kernel_gap=3, dependent_block=each_us) for each_us in (0, 0.25, 1)]
-    assert times_us == [10 + 10, 10 + 8 * 0.25 + 10, 10 + 3 + 10]
+def test_the_blocks_of_a_dependent_grid_report_one_by_one():
+    workload = program(Launch("a", dependent=True), a=kernel(1, grid=80))
+    assert time_us(workload, dependent_block=0.1) == 10
+    assert time_us(workload, dependent_block=0.5) == 40
+
+
+def test_a_late_dependent_launch_gains_less_and_its_blocks_need_not_report():
+    workload = program(Launch("a", dependent=True, late=True), a=kernel(1, grid=80))
+    assert time_us(workload, dependent_block=0.5, dependent_late=2) == pytest.approx(2 + 10)
 
 
 def test_a_memset_costs_more_than_a_kernel_only_after_a_kernel_in_a_plain_graph():
