@@ -141,7 +141,7 @@ LEGAL_FORMS = [
     ("graph:unroll=10", loop(launch("a", SWAP)), "keep a multiple of 2 iterations in a graph"),
     ("graph:unroll=10", loop(launch("a", Change("swap", "u", 3))), "capture 3 graphs"),
     ("graph", loop(Copy("h2d", 4, constant=True), A), "replace the copy by a tiny kernel"),
-    ("graph", loop(Copy("h2d", 4096, constant=True), A), "by a copy from a second buffer on the card"),
+    ("graph", loop(Copy("h2d", 4096, constant=True), A), "make the copy from a second buffer on the card"),
     ("graph-while", loop(launch("a", COUNTER)), "work out k from a counter on the card"),
     ("graph-while", loop(launch("a", SWAP), CONVERGED), "put 2 iterations in the body"),
     ("graph-while", loop(launch("a", SWAP), readback("test")), "choose its buffers by a counter on the card"),

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpusim.rewrites.common.arguments import is_allocation
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.structure import Steps, map_steps
-from gpusim.rewrites.common.words import named
+from gpusim.rewrites.common.words import named, place
 from gpusim.units import parse_bytes, parse_us
 from gpusim.workload import Copy, Host, Readback, Repeat, Step
 from gpusim.workload.steps import counted, distinct
@@ -28,9 +28,9 @@ def with_constants_on_card(draft: Draft, steps: Steps) -> list[Step]:
         because = f"{named(step)} sends the same data each time"
         draft.concerns([step])
         if size_bytes <= _LARGEST_SET_BYTES:
-            draft.mend(text, because, f"replace {named(step)} by a tiny kernel")
+            draft.mend(text, because, f"replace the copy{place(step)} by a tiny kernel")
             return [draft.moving("set", 0, size_bytes, step.stream)]
-        draft.mend(text, because, f"replace {named(step)} by a copy from a second buffer on the card")
+        draft.mend(text, because, f"make the copy{place(step)} from a second buffer on the card")
         return [Copy("d2d", size_bytes, stream=step.stream, at=step.at)]
 
     return map_steps(steps, on_card)

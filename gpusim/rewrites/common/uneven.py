@@ -67,7 +67,8 @@ class Sharing:
         draft.concerns([loop if loop.at else kernel])
         if loop.kind == "summed":
             draft.check(
-                f"the items of {words} are only added up, so their order changes nothing but rounding", True
+                f"the items of {words} are only added up, so in another order results differ by rounding",
+                True,
             )
         else:
             text = f"the items of {words} can be worked on in any order"

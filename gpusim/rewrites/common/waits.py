@@ -111,9 +111,8 @@ def allow_further_iterations(draft: Draft, loop: Repeat, every: int) -> int:
         )
     else:
         tests = joined(map(named, waits_for(loop, "convergence")))
-        draft.check(
-            f"{further}: {tests} tests convergence, so results differ only within its tolerance", True
-        )
+        differ = "results differ by at most about its tolerance" + " for each of them" * (every > 2)
+        draft.check(f"{further}: {tests} tests convergence, so {differ}", True)
     if count > loop.count:
         draft.assume(f"the loop runs {count:,} iterations instead of {loop.count:,}")
     return count
