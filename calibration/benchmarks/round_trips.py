@@ -11,6 +11,8 @@ _LAUNCH, _CLEAR, _PINNED = Launch("k"), Memset(256), Readback(4, pinned=True)
 # With those in host.py, these cover two of an H100's steps evenly, and the start of the first finely.
 _SWEEP_US = (0.25, 0.5, 1, 3.5, 6.5, 8, 9, 13, 15, 16, 18)
 _PHASES_US = (3, 6, 12)
+# Either side of the step that a graph of two kernels meets.
+_EDGE_US = (2, 5, 6, 7, 8, 9, 11, 15, 17)
 
 
 def benchmarks(limits: Profile) -> Iterator[Benchmark]:
@@ -25,6 +27,10 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
     for block_us in _PHASES_US:
         for name, (stage, steps) in trips.items():
             yield Benchmark(f"{name}, {block_us} µs", stage, loop(30, steps, k=lasting(block_us)))
+    for block_us in _EDGE_US:
+        for kind, wait in (("pinned", _PINNED), ("pageable", Readback(4))):
+            workload = loop(30, [Graph([_LAUNCH, _LAUNCH]), wait], k=lasting(block_us / 2))
+            yield Benchmark(f"graph of two kernels, {block_us} µs, then {kind} readback", "graphs", workload)
     for size_kib in (16, 64, 256, 1024):
         workload = loop(15, [_LAUNCH, Readback(size_kib * KIB)], k=lasting(_PHASES_US[1]))
         yield Benchmark(f"kernel, then pageable readback of {size_kib} KiB", "copies", workload)
