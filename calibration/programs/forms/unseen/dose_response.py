@@ -27,7 +27,7 @@ class Screen(Forms):
         "graph-while",
         "fuse",
         "fuse + graph",
-        *graphs(10, after=f"{QUIET} + fuse"),
+        *graphs(10, 32, after=f"{QUIET} + fuse"),
         "fuse + graph-while",
     )
 

@@ -9,7 +9,7 @@ from numba import cuda
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.plans import QUIET, Forms, Plan
 from calibration.programs.forms.unseen.round_trips import round_trip
-from calibration.programs.forms.unseen.shared_rows import Body, SharedRows, is_shared_out
+from calibration.programs.forms.unseen.shared_rows import Body, SharedRows, is_shared_out, with_pending_limits
 from calibration.programs.program import Run
 from calibration.programs.scripts.unseen import motif_scan as script
 from calibration.runtime.driver import Array
@@ -37,16 +37,17 @@ WINDOWS = Body(one_window, store, "uint8[::1], float32[:, ::1], float64[::1]", i
 
 class Scan(Forms):
     names = (
-        "allocate-once",
         "spread:over=warp",
         "spread:over=block",
         "flatten",
-        "work-list:threshold=64",
+        "work-list:threshold=4",
         "device-children:threshold=1024",
-        "allocate-once + spread:over=warp",
-        "allocate-once + spread:over=warp + graph",
-        f"allocate-once + spread:over=warp + {QUIET} + graph",
-        f"allocate-once + spread:over=warp + {QUIET} + launcher:to=cuda",
+        "allocate-once + spread:over=block + graph",
+        f"allocate-once + spread:over=block + {QUIET} + graph",
+        f"allocate-once + spread:over=block + {QUIET} + launcher:to=cuda",
+        "allocate-once + device-children:threshold=256,aggregate=grid + graph",
+        "allocate-once + device-children:threshold=1024,aggregate=grid + graph",
+        f"allocate-once + device-children:threshold=1024,aggregate=grid + {QUIET} + graph",
         "allocate-once + launcher:to=cupy",
     )
 
@@ -89,4 +90,4 @@ class Scan(Forms):
         return [self.table.copy()]
 
 
-PROGRAM = Scan.program()
+PROGRAM = with_pending_limits(Scan.program(), lambda scan: [scan.lengths - (WIDTH - 1)], THREADS)

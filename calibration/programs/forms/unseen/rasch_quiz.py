@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from calibration.programs.forms.numba_loops import Call, Convergence, Loop, reader
+from calibration.programs.forms.numba_loops import Call, Convergence, Loop, clear, count_and_test, reader
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
-from calibration.programs.forms.unseen.shared_rows import Body, SharedRows, is_shared_out
+from calibration.programs.forms.unseen.issuing import issuer
+from calibration.programs.forms.unseen.shared_rows import Body, SharedRows, is_shared_out, with_pending_limits
 from calibration.programs.program import THREADS, Run, blocks_for
 from calibration.programs.scripts.unseen import rasch_quiz as script
 from calibration.programs.threads import WARP, WHOLE_WARP
+from calibration.runtime import Counter, capture_while
 from calibration.runtime.driver import Array
 
-PRIOR, GOAL = script.prior, 1e-4
+PRIOR, GOAL, CHANGES = script.prior, 1e-4, (script.d_s_change, script.d_q_change)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -54,13 +56,13 @@ class Quiz(Forms):
         "spread:over=warp",
         "spread:over=block",
         "flatten",
-        "work-list:threshold=64",
         "device-children:threshold=256",
-        "work-list:threshold=64 + graph",
-        "work-list:threshold=64 + graph-while",
-        "work-list:threshold=64 + fewer-syncs:every=4 + graph",
-        f"work-list:threshold=64 + fewer-syncs:every=4 + {DEPENDENT} + graph",
+        "spread:over=block + graph-while",
         "flatten + graph-while",
+        "work-list:threshold=32 + graph-while",
+        "work-list:threshold=64 + graph-while",
+        "work-list:threshold=32 + fewer-syncs:every=10 + graph",
+        f"work-list:threshold=32 + fewer-syncs:every=10 + {DEPENDENT} + graph",
         "launcher:to=cuda",
     )
 
@@ -98,33 +100,47 @@ class Quiz(Forms):
         ]
 
     def _compiled(self, plan: Plan, sweep: list[Call]) -> Run:
-        changes = [Transfer(np.zeros(one.size), one) for one in (script.d_s_change, script.d_q_change)]
+        changes = [Transfer(np.zeros(one.size), one) for one in CHANGES]
         issue = from_launcher(plan, self.stream, [*sweep * plan.stride, *changes])
 
         def run() -> None:
-            for done in range(plan.stride, script.max_sweeps + 1, plan.stride):
+            for done in range(plan.stride, script.max_sweeps + plan.stride, plan.stride):
                 issue(None)
                 if reported(done, max(one.target.max() for one in changes)) < GOAL:
                     break
 
         return run
 
+    def _graph_while(self, plan: Plan, sweep: list[Call]) -> Run:
+        stream, gauge, counter = self.stream, self.gauge, Counter(self.stream)
+        reduction = Call(largest_change, blocks_for(script.n_students), THREADS, (*CHANGES, gauge))
+        issue = issuer(plan, stream, [Call(clear, 1, 1, (gauge,)), *sweep, reduction])
+
+        def body(condition: np.uint64) -> None:
+            issue()
+            count_and_test[1, 1, stream](condition, counter.array, 1, script.max_sweeps, gauge, GOAL)
+
+        graph = capture_while(stream, body)
+
+        def run() -> int:
+            counter.reset()
+            graph.launch()
+            return int(counter.array[0])
+
+        return run
+
     def form(self, plan: Plan) -> Run:
-        sweep, changes, on_card = (
-            self._sweep(plan),
-            (script.d_s_change, script.d_q_change),
-            "graph-while" in plan,
-        )
-        if plan.launcher == "cuda":
+        sweep = self._sweep(plan)
+        if "graph-while" in plan:
+            return self._graph_while(plan, sweep)
+        if plan.launcher == "cuda" and not plan.unroll:
             return self._compiled(plan, sweep)
-        if on_card:
-            sweep.append(Call(largest_change, blocks_for(script.n_students), THREADS, (*changes, self.gauge)))
-        readers = [reader(one, plan) for one in changes]
+        readers = [reader(one, plan) for one in CHANGES]
 
         def reached(done: int) -> bool:
             return reported(done, max(read().max() for read in readers)) < GOAL
 
-        test = Convergence(self.gauge, GOAL, reached, is_cleared=on_card)
+        test = Convergence(self.gauge, GOAL, reached)
         return Loop(self.stream, script.max_sweeps, lambda _: sweep, test=test).form(plan)
 
     def result(self) -> list[Array]:
@@ -137,4 +153,6 @@ def reported(done: int, biggest: float) -> float:
     return biggest
 
 
-PROGRAM = Quiz.program()
+PROGRAM = with_pending_limits(
+    Quiz.program(), lambda _: [np.bincount(script.student), np.bincount(script.question)], script.tpb
+)

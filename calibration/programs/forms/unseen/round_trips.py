@@ -10,6 +10,7 @@ from numba import cuda
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Stretch, Transfer, from_launcher
 from calibration.programs.forms.plans import Plan
+from calibration.programs.forms.unseen.issuing import issuer
 from calibration.runtime import capture
 from calibration.runtime.driver import Array, Stream
 
@@ -30,7 +31,9 @@ def round_trip(
     syncs: bool = False,
 ) -> Trip:
     """`largest` has an example of each input. With `syncs`, the script waits before it reads back."""
-    syncs = syncs and plan.every is None
+    syncs, is_kept = syncs and plan.every is None, "allocate-once" in plan
+    if not is_kept and (plan.launcher or plan.unroll or "streams" in plan):
+        raise ValueError("this form keeps its buffers, so its name must start with allocate-once")
     if plan.launcher:
         return _packed(plan, stream, calls, largest, output, syncs)
     if "streams" in plan:
@@ -38,9 +41,7 @@ def round_trip(
         trips = cycle([_in_own_stream(calls, largest, output, syncs) for _ in range(count)])
         return lambda *inputs: next(trips)(*inputs)
     kept = [cuda.to_device(array) for array in largest]
-    launches = calls(output, *kept)
-    graph = capture(stream, lambda: [one.launch(stream) for one in launches]) if plan.unroll else None
-    is_kept = "allocate-once" in plan
+    graph = capture(stream, issuer(plan, stream, calls(output, *kept))) if plan.unroll else None
 
     def upload(buffer: Array, array: Array) -> Array:
         if not is_kept:

@@ -1,6 +1,7 @@
 """Twelve small launches a day, a factor that the host computes for each day, and a readback each week.
 
 The force of infection reads the neighbouring towns, so it cannot be fused with the kernel that changes them.
+A graph holds all the launches between two readbacks.
 """
 
 import math
@@ -9,13 +10,14 @@ from collections.abc import Callable
 import numpy as np
 from numba import cuda
 
-from calibration.programs.forms.numba_loops import Call, as_dependents, reader
+from calibration.programs.forms.numba_loops import Call, reader
 from calibration.programs.forms.packed_calls import from_launcher
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
+from calibration.programs.forms.unseen.issuing import issuer
 from calibration.programs.program import Run
 from calibration.programs.scripts.unseen import seir_towns as script
 from calibration.runtime import Counter, as_device_function, capture, capture_while, set_condition
-from calibration.runtime.driver import Array
+from calibration.runtime.driver import Array, CudaKernel
 
 DAYS, STEPS, WEEK, SHAPE = script.DAYS, script.STEPS_PER_DAY, 7, (script.blocks, script.threads)
 force, infect, progress = map(as_device_function, (script.force_of_infection, script.infect, script.progress))
@@ -66,27 +68,30 @@ def next_day(condition: int, counter: Array) -> None:
         set_condition(condition, 0)
 
 
-@cuda.jit
-def all_days(
-    seasons: Array, first: int, count: int, pop: Array, beta: Array, lam: Array, people: tuple[Array, ...]
-) -> None:
-    grid = cuda.cg.this_grid()
-    well, exposed, sick, recovered, cases = people
-    for day in range(first, first + count):
-        for _ in range(STEPS):
-            force(sick, pop, beta, seasons[day], lam)
-            grid.sync()
-            infect(well, exposed, lam, cases)
-            grid.sync()
-            progress(exposed, sick, recovered)
-            grid.sync()
+def persistent_kernel(is_fused: bool) -> CudaKernel:
+    @cuda.jit
+    def all_days(
+        seasons: Array, first: int, count: int, pop: Array, beta: Array, lam: Array, people: tuple[Array, ...]
+    ) -> None:
+        grid = cuda.cg.this_grid()
+        well, exposed, sick, recovered, cases = people
+        for day in range(first, first + count):
+            for _ in range(STEPS):
+                force(sick, pop, beta, seasons[day], lam)
+                if not is_fused:
+                    grid.sync()
+                infect(well, exposed, lam, cases)
+                grid.sync()
+                progress(exposed, sick, recovered)
+                grid.sync()
+
+    return all_days
 
 
 class Epidemic(Forms):
     names = (
         "fuse",
         "graph",
-        "graph:unroll=7",
         "fuse + graph",
         f"{DEPENDENT} + graph",
         f"fuse + {DEPENDENT} + graph",
@@ -125,33 +130,29 @@ class Epidemic(Forms):
         return [Call(first, *SHAPE, arguments), second, last] * STEPS
 
     def _graph(self, plan: Plan, days: int) -> Run:
-        stream, calls = self.stream, [one for i in range(days) for one in self._day(plan, after_counter=i)]
-        issue: Run = lambda: [one.launch(stream) for one in calls]  # noqa: E731
-        if DEPENDENT in plan:
-            issue = as_dependents(calls, stream).issue
-        return capture(stream, lambda: (issue(), self.counter.add(days))).launch  # type: ignore[func-returns-value]
+        issue = issuer(
+            plan, self.stream, [one for i in range(days) for one in self._day(plan, after_counter=i)]
+        )
+        return capture(self.stream, lambda: (issue(), self.counter.add(days))).launch  # type: ignore[func-returns-value]
 
     def _days(self, plan: Plan) -> Days:
         stream = self.stream
         if "persistent" in plan:
             rest = script.d_pop, script.d_beta, script.d_lam, self.people
+            all_days = persistent_kernel("fuse" in plan)
             return lambda first, count: all_days[SHAPE](self.seasons, first, count, *rest)
         if "graph-while" in plan:
+            issue = issuer(plan, stream, self._day(plan, after_counter=0))
 
             def body(condition: np.uint64) -> None:
-                for one in self._day(plan, after_counter=0):
-                    one.launch(stream)
+                issue()
                 next_day[1, 1, stream](condition, self.counter.array)
 
             graph = capture_while(stream, body)
             return lambda _, __: graph.launch()
         if plan.unroll:
-            sizes = {
-                count: [min(plan.unroll, count - done) for done in range(0, count, plan.unroll)]
-                for count in (WEEK, DAYS % WEEK)
-            }
-            replays = {days: self._graph(plan, days) for days in set().union(*sizes.values())}
-            return lambda _, count: [replays[days]() for days in sizes[count]]
+            replays = {days: self._graph(plan, days) for days in (WEEK, DAYS % WEEK)}
+            return lambda _, count: replays[count]()
 
         def from_numba(season: float) -> None:
             for one in self._day(plan, season):
