@@ -33,7 +33,10 @@ def shorten(name: str, width: int = 60) -> str:
 def unknown(kind: str, name: object, known: Iterable[str]) -> GpusimError:
     """The error for a misspelt name, with the nearest known one or else the choices."""
     choices = {choice.lower(): choice for choice in known}
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    typed = str(name).lower()
+    # A name that was cut short, as "shared" for "shared_memory", comes before one that is spelt alike.
+    longer = [choice for choice in choices if choice.startswith(f"{typed}_")]
+    nearest = longer if len(longer) == 1 else difflib.get_close_matches(typed, choices, n=1)
     if nearest:
         hint = f"did you mean '{shorten(choices[nearest[0]])}'?"
     elif choices:

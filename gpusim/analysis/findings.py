@@ -14,9 +14,10 @@ from gpusim.errors import shorten
 from gpusim.profiles import Profile, profile_names
 from gpusim.profiles.matching import built_in_named
 from gpusim.profiles.names import is_of_card
+from gpusim.rewrites.common.loops import work_loops
 from gpusim.rewrites.common.words import listed
 from gpusim.units import parse_bytes, parse_us, show_time
-from gpusim.workload import Kernel, Workload
+from gpusim.workload import Copy, Kernel, Workload
 
 MOVED = "The program is moved"
 _FAR_APART = 1.5
@@ -46,6 +47,15 @@ def about_input(workload: Workload, profile: Profile, is_anchored: bool | None) 
             f"The times come from {shorten(workload.measured_on)}, but the profile is {profile.name}. Kernel "
             f"durations{link} are taken from that card; gaps between kernels, occupancy and the rest "
             f"come from the profile.{anchor}{hint}"
+        )
+    if not (workload.profiled or workload.observed) and any(
+        isinstance(step, Copy) and step.direction == "d2h" and not step.pinned and not step.kept
+        for loop in work_loops(workload.steps)
+        for step in loop.steps
+    ):
+        warnings.append(
+            "The host waits for a copy to pageable memory in a loop, and no rewrite moves that copy. Write it as a "
+            '`readback` with a `use`, such as "convergence" or "output", so that more rewrites apply.'
         )
     if workload.profiled and is_anchored is False:
         warnings.append(
@@ -186,6 +196,11 @@ def about_kernels(workload: Workload, profile: Profile) -> list[str]:
         for name, kernel in kernels.items()
         if (reason := _looks_empty(kernel, profile, timed_here))
     ][:5]
+    if names := [name for name, kernel in kernels.items() if _has_tiny_blocks(kernel, profile)]:
+        warnings.append(
+            f"The blocks of {listed(names)} have fewer threads than a warp, and there are very many of them. "
+            "Blocks of 128 or 256 threads may gain more than any rewrite here, for less work."
+        )
     if workload.launcher == "numba":
         if names := [name for name, kernel in kernels.items() if kernel.arguments.host_arrays]:
             warnings.append(
@@ -194,6 +209,11 @@ def about_kernels(workload: Workload, profile: Profile) -> list[str]:
         if names := [name for name, kernel in kernels.items() if kernel.arguments.foreign_arrays]:
             warnings.append(f"Numba converts another library's arrays at every launch of {listed(names)}.")
     return warnings
+
+
+def _has_tiny_blocks(kernel: Kernel, profile: Profile) -> bool:
+    is_small = not kernel.library and kernel.threads_per_block < profile["warp_size"]
+    return is_small and place(kernel, profile).waves >= _LARGE_GRID_WAVES
 
 
 def too_good_to_be_true(name: str, reason: str) -> str:

@@ -132,9 +132,9 @@ def _why_none(rows: Sequence[Row], paying: Sequence[Row], beyond_misfit: Sequenc
     if paying:
         return "Every gain is smaller than the model's error on this program."
     readings = [row.other_reading for row in rows if row.other_reading]
-    if any(map(_pays, rows)) or any(
-        one.text == IN_EACH_LAUNCH and one.speedup >= _WORTH_THE_WORK for one in readings
-    ):
+    if any(map(_pays, rows)):
+        return "No gain can be counted on until that time is explained, since it may overlap the rest."
+    if any(one.text == IN_EACH_LAUNCH and one.speedup >= _WORTH_THE_WORK for one in readings):
         return "Whether any rewrite pays depends on the unexplained time."
     for row in rows:
         if row.verdict == UNCERTAIN and row.speedup_interval and _speedup(row) > 1:

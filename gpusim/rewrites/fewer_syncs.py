@@ -53,6 +53,8 @@ def fewer_syncs(workload: Workload, profile: Profile, every: int = _USUAL) -> Ou
     loops = LoopByLoop(draft, change)
     steps = loops.changed(workload.steps)
     loops.finish(bool(changed))
+    if not changed and every == 1:
+        raise NotPossible("every=1 keeps the loop's test, and there is no other wait to remove")
     if not changed:
         raise NotPossible("no loop holds a sync or a readback that can be removed")
     return draft.outcome(_change(holds_test(changed), every), steps)

@@ -43,6 +43,8 @@ def words_for(cause: str, workload: Workload) -> str:
         return _host_work(workload)
     if cause == "kernels" and is_mostly_unseen(workload):
         return "GPU work that no profiler shows"
+    if cause == "gaps" and any(workload.kernels[name].joined == "barrier" for name in workload.launched()):
+        return f"grid barriers and {CAUSE_WORDS[cause]}"
     if cause == "kernels":
         return "kernels" + _heaviest_kernel(workload)
     return "calls into the CUDA driver" if cause == "driver" else CAUSE_WORDS[cause]

@@ -108,12 +108,11 @@ def _leave_it(found: Ranking) -> str:
     spent = "is unexplained" if largest.key == UNEXPLAINED else f"goes to {largest.words}"
     if largest.key == "kernels" and causes.is_mostly_unseen(baseline.workload):
         return f"Describe the unseen work first: {share} {spent}, so no rewrite of it can be judged."
-    if not found.doubts and any(
-        row.verdict == UNCERTAIN and (row.speedup or 0) > 1 for row in found.rewrites
-    ):
+    may_gain = any(row.verdict == UNCERTAIN and (row.speedup or 0) > 1 for row in found.rewrites)
+    if may_gain and not found.doubts:
         lead = "No rewrite is sure to pay"
     finding, why = f"{lead}: {share} {spent}.", shorten(found.why, 300)
-    is_unsure = found.doubts or (largest.key == "host_work" and wording.is_trace(baseline))
+    is_unsure = found.doubts or may_gain or (largest.key == "host_work" and wording.is_trace(baseline))
     if largest.key in _INSTEAD and largest.share > _MOST_OF_THE_TIME and not is_unsure:
         return f"{finding} {_INSTEAD[largest.key]} {why}"
     if found.floor_us < _MUCH_OVERHEAD * baseline.time_us and not any(

@@ -100,7 +100,8 @@ def _size(value: Any) -> None:
 _text, _flag = _kind(str, "text in quotes"), _kind(bool, "true or false")
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(["name", "measured_on", "profile", "launch", "stream", "stage"], _text),
-    **dict.fromkeys(["sync", "record", "wait"], _text),
+    **dict.fromkeys(["record", "wait"], _text),
+    "sync": _kind(str, '"device", or the name of a stream or an event in quotes'),
     **dict.fromkeys(
         ["profiled", "library", "dependent", "late", "pinned", "issuing", "independent", "event"], _flag
     ),

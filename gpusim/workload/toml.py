@@ -54,6 +54,7 @@ _LISTS: dict[str, type[Data]] = {
 }
 _KINDS: list[Any] = [Workload, *_LISTS.values(), *_TABLES.values(), *_STEPS.values()]
 _FIELDS = {kind: {field.encode_name: field for field in fields(kind)} for kind in _KINDS}
+_OTHER_WORDS = {"time": "duration", "blocks": "grid", "threads": "block", "size": "bytes"}
 _ANY_CASE = {"launcher", "joined", "aggregate", "copy", "on", "scope", "how", "use", "kind", "by", "access"}
 
 
@@ -86,7 +87,7 @@ def _record(kind: type[_Record], table: object, place: str, folder: Path, depth:
                 f"{at}{key} is not a key here; the program's {key} goes above the first [table]"
             )
         if key not in known:
-            raise GpusimError(f"{at}{unknown('key', key, known)}")
+            raise GpusimError(f"{at}{_unknown_key(key, kind)}")
     for key, field in known.items():
         if field.required and key not in table:
             raise GpusimError(f"{at}{key} is missing")
@@ -97,6 +98,15 @@ def _record(kind: type[_Record], table: object, place: str, folder: Path, depth:
     if kind in (Child, Offload) and isinstance(values.get("stream"), str):
         values["stream"] = values["stream"].lower()  # CUDA's manuals write NULL.
     return kind(**values)
+
+
+def _unknown_key(key: str, kind: type[Data]) -> GpusimError:
+    if (meant := _OTHER_WORDS.get(key)) in _FIELDS[kind]:
+        return GpusimError(f"unknown key '{key}'; did you mean '{meant}'?")
+    owners = [name for name, step in _STEPS.items() if key in _FIELDS[step]]
+    if owners and kind in _STEPS.values():
+        return GpusimError(f"unknown key '{key}'; it belongs to a {' or a '.join(owners)} step")
+    return unknown("key", key, _FIELDS[kind])
 
 
 def _value(key: str, value: Any, place: str, folder: Path, depth: int) -> Any:

@@ -172,3 +172,17 @@ def test_kernels_side_by_side_share_the_schedulers_by_their_counted_instructions
 
     # The launches end at 50 and 100 µs. A first kernel that fills the schedulers holds up the second until 150.
     assert (side_by_side_us(1), side_by_side_us(10**9)) == approx((200, 250))
+
+
+@pytest.mark.parametrize(("pinned", "is_warned"), [(False, True), (True, False)])
+def test_a_blocking_copy_in_a_loop_is_pointed_to_readback(pinned, is_warned):
+    found = predict(program(Repeat(9, [A, Copy("d2h", 4, pinned)])))
+    assert any("Write it as a `readback`" in one for one in found.warnings) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("grid", "block", "is_warned"), [(10**5, 16, True), (10**5, 32, False), (4, 1, False)]
+)
+def test_very_many_blocks_smaller_than_a_warp_get_a_warning(grid, block, is_warned):
+    found = predict(program(A, a=Kernel(grid=grid, block=block, block_time="1 us")))
+    assert any("fewer threads than a warp" in one for one in found.warnings) == is_warned

@@ -184,5 +184,5 @@ def test_nothing_is_recommended_while_most_of_the_time_is_unexplained():
     assert rows(found)["graph"].speedup > 1.4
     assert (found.recommended, found.why) == (
         None,
-        "Whether any rewrite pays depends on the unexplained time.",
+        "No gain can be counted on until that time is explained, since it may overlap the rest.",
     )

@@ -223,7 +223,7 @@ def test_a_prediction_shows_its_rewrites_conditions():
     text = words(gpusim.predict(STENCIL, "graph", profile=CARD))
     assert (
         "Lines heat.py:30-31" in text
-        and "Take care - step of a at heat.py:31 counts the iterations, so" in text
+        and "Take care - step of a at heat.py:31 changes by a fixed step in each iteration, so" in text
     )
     text = words(gpusim.predict(UNKNOWN_LOOP, "fuse", profile=CARD))
     assert "Check that no block needs another block's result" in text and "the results are wrong" in text

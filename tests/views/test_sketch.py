@@ -73,6 +73,10 @@ def test_each_framework_gets_its_own_words_and_a_graph_for_each_order_of_the_buf
     assert capture in code and replay in code and "calibration" not in code
 
 
+def test_a_test_that_names_no_buffer_still_ends_the_loop():
+    assert "test it, and break" in sketched(solver("cuda", (RELAX, Readback(4, use="convergence"))), "graph")
+
+
 def test_a_fused_kernel_has_the_barrier_that_its_stages_need():
     first = Launch("a", uses=[Use("x", written=8)], needs=[], changes=[])
     second = Launch("b", uses=[Use("x", read=8)], needs=[Need("a", "block", "x")], changes=[])

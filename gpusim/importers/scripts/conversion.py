@@ -311,7 +311,7 @@ def _about_irregular_work(builder: Builder) -> Iterator[str]:
         yield "The host can read and write managed or mapped memory with no call to CUDA, so any wait may be needed."
     if clocks := host_use.follower.clocks:
         if any(map(host_use.goes_by_clock, builder.uses)):
-            yield f"The loop goes by the clock ({at(clocks[0])}), so a faster form does more work in the same time."
+            yield f"The loop runs for a fixed time ({at(clocks[0])}), so a faster form does more work in the same time."
         elif any(
             slot.events[0].kind in ("sync", "event sync") and slot.events[0].path.loops
             for slot in builder.uses

@@ -15,7 +15,7 @@ from gpusim.workload.steps import distinct, launched_in
 Changing = list[tuple[Launch, Change]]
 # For one argument, and for several.
 _VERBS = {
-    "counter": ("counts the iterations", "count the iterations"),
+    "counter": ("changes by a fixed step in each iteration", "change by fixed steps in each iteration"),
     "computed": ("is worked out anew in each iteration", "are worked out anew in each iteration"),
     "readback": (
         "is worked out from a value that was read back",
@@ -47,7 +47,7 @@ def arguments_of(found: Changing) -> str:
 
 
 def described(found: Changing) -> str:
-    """As "k of relax at app.py:42 counts the iterations". One launch stands for all that change alike."""
+    """As "a of relax at app.py:42 is swapped with another buffer". One launch stands for all that change alike."""
 
     def clause(how: str) -> str:
         launches = [launch for launch, change in found if change.how == how]

@@ -75,7 +75,7 @@ def ranking(found: Ranking) -> Html | None:
             "A rewrite is called faster or slower only if its whole interval lies on that side of 1×. One that "
             "changes the kernels, or overlaps them, can pass the dashed line.",
         ),
-        table(["Rewrite", "Speedup", "Time", "90% interval", "Safety", "Verdict"], rows),
+        table(["Rewrite", "Speedup", "Time", "90% interval of the time", "Safety", "Verdict"], rows),
         tag(
             "p",
             "A row is “checked” if every condition for correct results is known to hold, or is met by the form "

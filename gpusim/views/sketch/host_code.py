@@ -102,8 +102,9 @@ class HostCode:
                 count = "..." if step.varies else step.count
                 heading = say.loop.format(index=_INDICES[depth % len(_INDICES)], count=count)
                 return say.block(heading, self._iteration(step.steps, depth + 1, where), step.at)
-            case Readback(buffer=buffer) if buffer:
-                code = say.readback.format(buffer=names.identifier(buffer), stream=_stream(step.stream))
+            case Readback(buffer=buffer) if buffer or step.use in _READBACK_USES:
+                name = names.identifier(buffer or "result")
+                code = say.readback.format(buffer=name, stream=_stream(step.stream))
                 return say.noted(code, ": ".join(filter(None, [step.at, _READBACK_USES.get(step.use or "")])))
             case Sync(event=False):
                 target = MAIN_STREAM if step.target == WHOLE_DEVICE else step.target
