@@ -16,6 +16,7 @@ from gpusim import Copy, Host, Launch, Readback, Repeat
 from gpusim.errors import GpusimError
 from gpusim.importers.scripts.conversion import import_observation
 from gpusim.importers.scripts.kernels import operator_name
+from gpusim.importers.scripts.observation import Visit
 from gpusim.profiles import find_profile
 from gpusim.units import parse_us
 from gpusim.workload import Change, Need, Use
@@ -460,3 +461,16 @@ def test_a_wait_that_outlasts_the_last_kernel_is_unseen_gpu_work_and_not_the_hos
     assert [step.kernel for step in of_kind(workload, Launch)] == ["scale", "unseen_gpu_work"]
     assert any("After scale" in note and "probably child kernels" in note for note in workload.notes)
     assert str(gpusim.compare(workload, profile="h100")).startswith("Describe the unseen work first")
+
+
+def test_memory_that_is_collected_while_a_launch_is_noted_does_not_take_that_launch():
+    observation = study.observe(write("for step in range(20):\n    scale[4, 64](u, step)"))
+    visits = observation.watch.visits
+    place, launch = [(place, one) for place, one in enumerate(visits) if one.kind == "launch"][5]
+    launch.entered_ns, at_ns = launch.start_ns - 3, launch.start_ns - 2
+    visits.insert(
+        place, Visit("free", launch.stack, launch.thread, -1, False, at_ns, at_ns, at_ns, at_ns + 1)
+    )
+    workload = import_observation(observation, find_profile("h100")).workload
+    assert outline(workload.steps) == [(20, ["scale"])]
+    assert of_kind(workload, Launch)[0].changes == (Change("counter", "step"),)

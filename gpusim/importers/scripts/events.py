@@ -104,7 +104,7 @@ def read_events(watch: Watch, code: Code, profile: Profile) -> Events:
     childless = {one.entry_name for one in compiled if one and not one.device_runtime}
     add_unseen_work(actions, Cover(timeline.stalls), childless)
     actions = add_records(actions, tally)
-    visits = sorted((one for one in watch.visits if watch.stacks[one.stack]), key=attrgetter("entered_ns"))
+    visits = _one_after_another([one for one in watch.visits if watch.stacks[one.stack]])
     paths = {stack: path_of(watch.stacks[stack], code) for stack in {visit.stack for visit in visits}}
     by_thread = _launch_at_once(visits)
     numbers = _launch_numbers(watch.visits, by_thread)
@@ -139,6 +139,16 @@ def read_events(watch: Watch, code: Code, profile: Profile) -> Events:
         turns[thread] = turned
         busy_ns = max([busy_ns, *(action.work_end_ns for action in own if action.operations)])
     return Events(events, frees, launcher, context.card, unplaced, by_thread)
+
+
+def _one_after_another(visits: Sequence[Visit]) -> list[Visit]:
+    """The garbage collector can free memory while a call is being noted. That call then counts as entered later."""
+    last_of: dict[int, Visit] = {}
+    for visit in visits:  # in the order of their ends
+        last, last_of[visit.thread] = last_of.get(visit.thread), visit
+        if last and last.kind == "free" and visit.entered_ns < last.entered_ns < visit.start_ns:
+            visit.entered_ns = last.resumed_ns
+    return sorted(visits, key=attrgetter("entered_ns"))
 
 
 def _launch_at_once(visits: Sequence[Visit]) -> bool:
