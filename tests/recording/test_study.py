@@ -464,7 +464,7 @@ def test_a_wait_that_outlasts_the_last_kernel_is_unseen_gpu_work_and_not_the_hos
 
 
 def test_memory_that_is_collected_while_a_launch_is_noted_does_not_take_that_launch():
-    observation = study.observe(write("for step in range(20):\n    scale[4, 64](u, step)"))
+    observation = study.observe(write("for step in range(20):\n    work(5)\n    scale[4, 64](u, step)"))
     visits = observation.watch.visits
     place, launch = [(place, one) for place, one in enumerate(visits) if one.kind == "launch"][5]
     launch.entered_ns, at_ns = launch.start_ns - 3, launch.start_ns - 2
@@ -472,5 +472,5 @@ def test_memory_that_is_collected_while_a_launch_is_noted_does_not_take_that_lau
         place, Visit("free", launch.stack, launch.thread, -1, False, at_ns, at_ns, at_ns, at_ns + 1)
     )
     workload = import_observation(observation, find_profile("h100")).workload
-    assert outline(workload.steps) == [(20, ["scale"])]
+    assert outline(workload.steps) == [(20, [Host, "scale"])]
     assert of_kind(workload, Launch)[0].changes == (Change("counter", "step"),)
