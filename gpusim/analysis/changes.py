@@ -10,11 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpusim import rewrites
+from gpusim.analysis.problem_size import SCALE, checked_scale, scaled, with_items
 from gpusim.errors import GpusimError, located, shorten, unknown
 from gpusim.profiles import PARAMETERS, Profile, find_profile
 from gpusim.profiles.profile import parse_parameter
 from gpusim.rewrites.common.options import whole_number
-from gpusim.units import parse_bytes
 from gpusim.workload import Host, Items, Kernel, Launch, Repeat, Step, Workload
 from gpusim.workload.checks import check
 from gpusim.workload.items import MOST_THREADS
@@ -23,12 +23,20 @@ from gpusim.workload.toml import from_table, to_table
 
 _TOP_LEVEL = ("launcher", "pending_launch_limit")
 ON = "on"
-_KINDS = ("kernels", "repeat", "launches", "rewrite", "profile", ON, *_TOP_LEVEL)
+_KINDS = ("kernels", SCALE, "repeat", "launches", "rewrite", "profile", ON, *_TOP_LEVEL)
 _KERNEL_KEYS = [key for key in Kernel.__struct_fields__ if key not in ("timed_as", "binary")]
 # Fields that say nothing about how long the kernel runs, so that a measured duration still holds.
 _NO_EFFECT_ON_DURATION = ("duration", "arguments", "launch_cost", "library", "children", "counted")
 _ITEM_PARTS = ("mean", "threads")
 MOST_LAUNCHES = 10_000
+# What people try first, where the nearest spelling would mislead them.
+_WORDS_FOR_SIZE = ("n", "size", "problem_size")
+_USUAL_NAMES = {
+    "launch_overhead": "'launch_call' (the host's call), 'numba_launch' (Numba's Python) or 'kernel_gap' (the card's)",
+    "sms": "'sm_count'",
+    "bandwidth": "'memory_bandwidth'",
+    "pcie_bandwidth": "'h2d_bandwidth' or 'd2h_bandwidth'",
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,10 @@ class Changes:
         """Those that change the program or the card's parameters."""
         return [*self.fields, *(f"profile.{name}" for name in self.parameters)]
 
+    @property
+    def scale(self) -> float:
+        return checked_scale(self.fields.get(SCALE, 1))
+
     def without(self, key: str) -> "Changes":
         parameters = {name: value for name, value in self.parameters.items() if f"profile.{name}" != key}
         fields = {name: value for name, value in self.fields.items() if name != key}
@@ -83,7 +95,8 @@ class Changes:
     def workload(self, workload: Workload, lenient: bool = False) -> Workload:
         """With `lenient`, a key for a kernel or a loop that this workload lacks is passed over."""
         later = {}
-        for key, value in self.fields.items():
+        # The scale goes first, so that any other key overrides it.
+        for key, value in sorted(self.fields.items(), key=lambda pair: pair[0] != SCALE):
             try:
                 workload = _located_set(workload, key, value, lenient)
             except GpusimError:
@@ -107,7 +120,15 @@ def check_key(key: str) -> None:
     """A misspelt key must be caught before its values are read, since it says what they are."""
     kind, _, rest = key.partition(".")
     if kind not in _KINDS:
+        if kind in PARAMETERS:
+            raise GpusimError(f"a parameter of the card is set as profile.{kind}")
+        if kind.lower() in _WORDS_FOR_SIZE:
+            raise GpusimError(
+                f"unknown kind of key '{kind}'; for a problem 4 times as large, write {SCALE}=4"
+            )
         raise unknown("kind of key", kind, _KINDS)
+    if kind == "profile" and rest in _USUAL_NAMES:
+        raise GpusimError(f"unknown parameter '{rest}'; did you mean {_USUAL_NAMES[rest]}?")
     if kind == "profile" and rest not in PARAMETERS:
         raise unknown("parameter", rest, PARAMETERS)
     if kind == "rewrite":
@@ -147,6 +168,8 @@ def _set(workload: Workload, key: str, value: Any) -> Workload:
     value = _whole_if_it_is(value)
     if key in _TOP_LEVEL:
         changed = replace(workload, **{key: value})
+    elif key == SCALE:
+        changed = scaled(workload, checked_scale(value))
     elif key in ("repeat", "launches"):
         loop = main_loop(workload)
         if loop is None:
@@ -187,7 +210,7 @@ def _is_issuing(step: Step) -> bool:
 
 
 def _with_items(kernel: Kernel, part: str, value: Any) -> Kernel:
-    """The same unevenness with longer loops or more threads; traffic and arithmetic follow the items."""
+    """The same unevenness with longer loops or more threads."""
     counts = kernel.items.counts
     if part not in _ITEM_PARTS:
         raise unknown("part of items", part, _ITEM_PARTS)
@@ -199,11 +222,7 @@ def _with_items(kernel: Kernel, part: str, value: Any) -> Kernel:
         items = Items(np.rint(counts * (value / counts.mean())))
     else:
         raise GpusimError(f"must be a number above 0 and below 1e12, not '{shorten(str(value))}'")
-    scale = int(items.counts.sum()) / int(counts.sum())
-    traffic = {
-        key: round(parse_bytes(getattr(kernel, key)) * scale) for key in ("bytes_read", "bytes_written")
-    }
-    return kernel.changed(items=items, flops=kernel.flops * scale, **traffic)
+    return with_items(kernel, items)
 
 
 def _set_kernels(workload: Workload, path: str, value: Any) -> Workload:

@@ -1,7 +1,7 @@
 """Warnings that go with an answer."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gpusim.analysis.moving import needs_other_library_kernel
 from gpusim.cost import doubles
@@ -76,23 +76,26 @@ def about_estimates(profiles: Iterable[Profile]) -> list[str]:
     ]
 
 
-def about_move(workload: Workload, profile: Profile, card: Profile) -> list[str]:
+def about_move(workload: Workload, profile: Profile, cards: Sequence[Profile]) -> list[str]:
     warnings = [f"{MOVED} from the {profile.name}: the card and its PCIe link change, but not the host."]
     kernels = workload.kernels.items()
     uncounted = [
         name for name, one in kernels if one.duration and (one.counted is None or one.counted.doubles is None)
     ]
-    factor = doubles.slowdown(card) / doubles.slowdown(profile)
+    factors = {card.name: doubles.slowdown(card) / doubles.slowdown(profile) for card in cards}
+    furthest, factor = max(factors.items(), key=lambda pair: abs(math.log(pair[1])))
     if uncounted and not 1 / _OTHER_DOUBLES < factor < _OTHER_DOUBLES:
         warnings[0] += (
             f" Kernels are scaled as if they used single precision. One that computes in float64 may be up to "
-            f"{max(factor, 1 / factor):.0f} times {'slower' if factor > 1 else 'faster'} than predicted."
+            f"{max(factor, 1 / factor):.0f} times {'slower' if factor > 1 else 'faster'} than predicted"
+            f"{f' on the {furthest}' * (len(cards) > 1)}."
         )
-    if names := [name for name, one in kernels if needs_other_library_kernel(one, card)]:
-        warnings.append(
-            f"The {card.name} has too little shared memory for {listed(names)}. The library would choose another "
-            "kernel there, which is taken to scale like this one."
-        )
+    for card in cards:
+        if names := [name for name, one in kernels if needs_other_library_kernel(one, card)]:
+            warnings.append(
+                f"The {card.name} has too little shared memory for {listed(names)}. The library would choose "
+                "another kernel there, which is taken to scale like this one."
+            )
     return warnings
 
 
@@ -131,9 +134,9 @@ def about_scaling(workload: Workload, scaling: tuple[float, float]) -> list[str]
     if not all(kernel.traffic_bytes for kernel in open_ones.values()):
         facts = f"bytes_read, bytes_written and {facts}"
     return [
-        f"It is not known what limits the speed of {listed(longest_first)}, so the interval allows for scaling "
-        f"fully with the card and for hardly scaling at all. To narrow that, give {facts}; `gpusim study` finds them "
-        "for Numba kernels."
+        f"It is not known what limits the speed of {listed(longest_first)}, so the estimate lies midway between "
+        f"scaling fully with the card and hardly scaling at all. To narrow that, give {facts}; `gpusim study` finds "
+        "them for Numba kernels."
     ]
 
 

@@ -1,5 +1,6 @@
 """How far the model itself may be off on each part of a time, even with every parameter right."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -11,13 +12,16 @@ from gpusim.workload import Graph, Kernel, Launch, Workload
 from gpusim.workload.steps import counted, launch_counts
 
 HOST_CAUSES = ("python", "driver", "host_work")
+# A problem this many times larger or smaller has the whole of the error that resizing brings.
+_FAR_SCALE = 4
 
 
 class ModelErrors:
-    """`program` is the workload before any rewrite."""
+    """`program` is the workload before any rewrite or what-if, and `scale` the factor on its problem size."""
 
-    def __init__(self, program: Workload, card: Profile, book: PriceBook) -> None:
+    def __init__(self, program: Workload, card: Profile, book: PriceBook, scale: float = 1.0) -> None:
         self.program, self.card, self._book = program, card, book
+        self._resized = min(1.0, abs(math.log(scale, _FAR_SCALE)))
 
     def of(self, rewritten: Rewritten, parts_us: Mapping[str, float], time_us: float) -> dict[str, float]:
         """Standard deviations in µs, by their source. `parts_us` is the breakdown of the simulated time."""
@@ -31,6 +35,7 @@ class ModelErrors:
             "children": parts_us["device_launches"] * self.card["children_error"],
             "estimated kernels": estimated_us * self.card["code_error"],
             "changed kernels": changed_us * self.card["rewrite_error"],
+            "resized kernels": changed_us * self._resized * self.card["resizing_error"],
             "compiler": time_us * rewritten.compiled_share * self.card["compiler_error"],
             "waiting": (parts_us["waiting"] + parts_us["gaps"]) * self.card["latency_error"],
             "card": told_us * self.card["model_error"],

@@ -264,7 +264,7 @@ class Predictor:
 
     @cached_property
     def _errors(self) -> ModelErrors:
-        return ModelErrors(self.workload, self.card, self._book)
+        return ModelErrors(self.workload, self.card, self._book, self.changes.scale)
 
     def _scaling(self, estimate: Estimate) -> tuple[float, float]:
         likeliest, workload = self._likeliest, estimate.rewritten.workload
@@ -360,7 +360,7 @@ class Predictor:
             low_us, high_us = min(low_us, other_us), max(high_us, other_us)
         warnings = []
         if self.moved_to:
-            warnings += findings.about_move(self.workload, self.profile, self.moved_to)
+            warnings += findings.about_move(self.workload, self.profile, [self.moved_to])
         # An estimate is named early, since a screen has room for only a few warnings.
         warnings += findings.about_estimates(filter(None, (self.moved_to, self.profile)))
         warnings += findings.about_doubles(rewritten.workload, self.card, self._pricer(rewritten.workload))

@@ -20,7 +20,7 @@ Value = float | str
 _KIND_OF_FIELD = {
     **dict.fromkeys(["duration", "block_time", "item_time", "launch_cost"], "us"),
     **dict.fromkeys(["shared_memory", "bytes_read", "bytes_written", "code_size", "size"], "B"),
-    **dict.fromkeys(["flops", "instructions", "fetches", "branches", "mean"], "number"),
+    **dict.fromkeys(["flops", "instructions", "fetches", "branches", "mean", "scale"], "number"),
     **dict.fromkeys(
         ["launcher", "aggregate", "joined", "stream", "launch", "library", "items", "on"], "text"
     ),

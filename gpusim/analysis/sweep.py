@@ -180,6 +180,9 @@ def sweep(
     own = plan.predictor.profile
     of_one_card = [text for card in plan.cards.values() for text in findings.about_estimates([card, own])]
     said = [text for _, texts in results for text in texts if text not in of_one_card]
+    if others := [card for card in plan.cards.values() if card != own]:
+        said = [text for text in said if not text.startswith(findings.MOVED)]
+        said[:0] = findings.about_move(plan.predictor.workload, own, others)
     said[:0] = findings.about_estimates([*plan.cards.values(), own] if plan.cards else [])
     warnings = {re.sub(r"[\d.,]+( [µm]?s\b)?", "", text): text for text in said}
     return Curves(
@@ -233,19 +236,22 @@ def _evaluate(plan: Plan, at: Place) -> tuple[list[Point], list[str]]:
 
 
 def _about_keys(plan: Plan, points: Sequence[Point]) -> list[str]:
-    """Keys that change no curve, or along which the program as it stands goes the wrong way."""
+    """Keys that change no curve, or along which the program or a rewrite of it goes the wrong way."""
     places = [point.at for point in points if point.time_us]
     if not places:
         return []
     warnings = [text for axis in plan.axes if (text := _about_axis(plan, axis, points, places[0]))]
+    warnings[:0] = [
+        text for at in (places[0], places[-1]) for text in what_ifs.about_size(plan.predictor_at(at))
+    ]
     if not plan.predictor.changes.keys:
-        return warnings
+        return list(dict.fromkeys(warnings))
     # A fixed setting is only remarked on if the same holds at both ends.
     first, last = (
         what_ifs.about_settings(plan.predictor_at(at), _variants_at(plan, at), at)
         for at in (places[0], places[-1])
     )
-    return warnings + [text for text in first if text in last]
+    return list(dict.fromkeys(warnings + [text for text in first if text in last]))
 
 
 def _variants_at(plan: Plan, at: Place) -> list[what_ifs.Variant]:
@@ -261,13 +267,16 @@ def _about_axis(plan: Plan, axis: Axis, points: Sequence[Point], possible_at: Pl
         return what_ifs.no_effect(
             axis.key, _variants_at(plan, possible_at)[0].estimate, plan.predictor_at(possible_at).card
         )
-    for low, high in (pair for curve in curves if curve[0].variant == BASELINE for pair in pairwise(curve)):
+    own = {variant.name for variant in plan.variants if variant.other is None}
+    for low, high in (pair for curve in curves if curve[0].variant in own for pair in pairwise(curve)):
         if (
             low.time_us
             and high.time_us
             and direction * (high.time_us / low.time_us - 1) < -what_ifs.WRONG_WAY
         ):
-            return what_ifs.wrong_way(axis.key, plan.predictor_at(low.at), plan.predictor_at(high.at))
+            return what_ifs.wrong_way(
+                axis.key, plan.predictor_at(low.at), plan.predictor_at(high.at), low.rewrite
+            )
     return ""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpusim.analysis import problem_size
 from gpusim.analysis.predictor import CAUSE_WORDS, Estimate, Prediction, Predictor
 from gpusim.errors import GpusimError, shorten
 from gpusim.profiles import PARAMETERS, Profile
@@ -57,7 +58,13 @@ def about_settings(
                 warnings.append(wrong_way(key, without, predictor, estimate.rewrite))
         except GpusimError:
             continue  # The program only runs with this setting.
-    return warnings
+    return [*about_size(predictor), *warnings]
+
+
+def about_size(predictor: Predictor) -> list[str]:
+    if predictor.changes.scale != 1:
+        return [problem_size.about_scale(predictor.workload)]
+    return list(filter(None, [problem_size.about_grids(predictor.workload, predictor.baseline)]))
 
 
 def _is_as_it_was(key: str, without: Predictor, predictor: Predictor) -> bool:
@@ -124,7 +131,7 @@ def more_is_slower(key: str) -> int:
     if kind == "kernels":
         return int(name.rpartition(".")[2] in _DEMANDS)
     if kind != "profile":
-        return 0
+        return int(kind == problem_size.SCALE)
     parameter = PARAMETERS[name]
     if name in _SPEEDS or parameter.unit == "GB/s":
         return -1
@@ -138,6 +145,8 @@ def _slows(key: str, before: Predictor, after: Predictor) -> int:
         return 0
     if key.startswith("profile."):
         steps = [after.card[name] - before.card[name]]
+    elif key == problem_size.SCALE:
+        steps = [after.changes.scale - before.changes.scale]
     else:
         size, kernels = _DEMANDS[name], before.baseline.kernels
         steps = [size(one) - size(kernels[named]) for named, one in after.baseline.kernels.items()]
@@ -160,12 +169,11 @@ def wrong_way(key: str, before: Predictor, after: Predictor, rewrite: Sequence[s
 def _in_a_kernel(key: str, workload: Workload) -> str:
     kernels = workload.kernels.values()
     if key.endswith(".grid") and any(kernel.traffic_bytes or kernel.flops for kernel in kernels):
-        return (
-            "A kernel's bytes and flops are totals, so a larger grid spreads the same work over more blocks."
-        )
-    if any(kernel.joined == "barrier" for kernel in kernels):
+        return "A larger grid keeps more of the card busy with the kernel's work."
+    changes_blocks = key == "profile.sm_count" or not key.startswith("profile.")
+    if changes_blocks and any(kernel.joined == "barrier" for kernel in kernels):
         return "A grid-wide barrier takes longer the more blocks must meet at it."
-    return "The blocks now divide more evenly into waves. A real card evens that out anyway, so expect no change."
+    return "That comes from gpusim's dividing a kernel's time among whole waves. On a real card, expect no change."
 
 
 def _between_kernels(workload: Workload) -> str:
@@ -175,4 +183,7 @@ def _between_kernels(workload: Workload) -> str:
             "Work from several streams or child grids overlaps, and it now reaches the SMs and the copy engines in "
             "another order. Such a gain or loss is fragile."
         )
-    return "A copy that reaches the card after the kernel before it has ended does not wait for a handover."
+    return (
+        "The copy engine polls for the end of the kernel before a copy, and that end now falls elsewhere between two "
+        "polls. Such a gain or loss is fragile."
+    )

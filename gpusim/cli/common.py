@@ -42,7 +42,8 @@ Settings = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Change a value before predicting, as in repeat=1000, kernels.NAME.duration=5us, "
+        help="Change a value before predicting, as in scale=4 (the problem size), repeat=1000, "
+        "kernels.NAME.duration=5us, "
         "rewrite.graph.unroll=10 or profile.sm_count=40.",
     ),
 ]

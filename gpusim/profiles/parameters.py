@@ -347,6 +347,7 @@ _ERRORS = [
            "the model's error, after a rewrite, on the time for which a kernel's atomics queue for a few addresses"),
     _error("graph_node_error", 0.15, "us", "the model's error on the time of a measured kernel inside a graph"),
     _error("scaling_error", 0.12, "", "the model's error on a measured kernel that changes much on another card"),
+    _error("resizing_error", 0.15, "", "the model's further error on a measured kernel whose problem size changes"),
     _error("compiler_error", 0.35, "", "the model's error on elementwise operators that a framework compiles"),
     _error("duration_spread", 0.01, "", "how much the kernel durations that a workload gives may be off"),
     _error("profiled_host_spread", 0.4, "",

@@ -80,6 +80,8 @@ def _locate(name: str, folder: Path) -> Path:
         return paths[name.lower()]
     if Path(name).suffix.lower() == ".toml" or os.path.isfile(folder / name):
         return folder / name
+    if (as_sold := re.sub(r"nvidia|geforce|tesla|[ _-]", "", name.lower())) in paths:
+        return paths[as_sold]
     error = unknown("profile", name, paths)
     if re.search(r"(rtx|gtx) ?\d|^[a-z]{1,2}\d+[a-z]?$", name.lower()):
         raise GpusimError(f"{error} (for a card with no profile, calibrate it or see docs/cards.md)")

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from gpusim.analysis.changes import ON
 from gpusim.analysis.ranges import Axis
-from gpusim.analysis.ranking import FASTER, NOT_POSSIBLE, SLOWER, TOO_CLOSE, UNCERTAIN
+from gpusim.analysis.ranking import FASTER, NOT_POSSIBLE, SLOWER
 from gpusim.analysis.sweep import BreakEven, Curves, Place, Point
 from gpusim.errors import shorten
 from gpusim.units import show_time
@@ -51,9 +51,9 @@ def _section(title: str, sentences: list[str]) -> Group | None:
 
 def _points(found: Curves) -> Table:
     alone = len(found.variants) == 1
-    made = table(
-        *[">"] * len(found.axes), "variant", ">time", ">90% interval", *[">speedup", "verdict"] * (not alone)
-    )
+    # Beside a speedup, the interval that matters is its own, since that decides the verdict.
+    figures = [">90% interval"] if alone else [">speedup", ">90% interval", "verdict"]
+    made = table(*[">"] * len(found.axes), "variant", ">time", *figures)
     for column, axis in zip(made.columns, found.axes, strict=False):
         column.header, column.no_wrap = line(shorten(axis.key)), False
     for at, group in groupby(found.points[:_MOST_ROWS], lambda point: point.at):
@@ -62,18 +62,23 @@ def _points(found: Curves) -> Table:
         for point in points:
             place = [line(axis.show(at[axis.key]) if point is points[0] else "") for axis in found.axes]
             name = line(shorten(point.variant), "bold" if point.time_us == least_us and not alone else "")
-            cells = _cells(point)
-            made.add_row(*place, name, *cells[: 2 if alone else None])
+            made.add_row(*place, name, *_cells(point, alone))
     return made
 
 
-def _cells(point: Point) -> list[Text]:
-    return [
-        line("-" if point.time_us is None else show_time(point.time_us)),
-        line(show_interval(point.interval_us) if point.interval_us else ""),
-        line(show_speedup(point.speedup) if point.speedup and point.verdict else ""),
-        line(point.verdict or "", _STYLES.get(point.verdict or "", "")),
-    ]
+def _cells(point: Point, alone: bool) -> list[Text]:
+    time = line("-" if point.time_us is None else show_time(point.time_us))
+    interval = line(show_interval(point.interval_us) if point.interval_us else "")
+    if alone:
+        return [time, interval]
+    verdict = line(point.verdict or "", _STYLES.get(point.verdict or "", ""))
+    if not (point.verdict and point.speedup and point.speedup_interval):
+        return [time, line(""), interval, verdict]
+    return [time, line(show_speedup(point.speedup)), line(_between(*point.speedup_interval)), verdict]
+
+
+def _between(low: float, high: float) -> str:
+    return f"{show_speedup(low).removesuffix('×')} to {show_speedup(high)}"
 
 
 def _place(axes: list[Axis] | tuple[Axis, ...], at: Place) -> str:
@@ -97,11 +102,17 @@ def _break_even(found: Curves) -> list[str]:
     for variant in found.variants[1:]:
         verdicts = {point.verdict for point in found.curve(variant)}
         crosses = any({one.below, one.above} == {found.variants[0], variant} for one in found.break_even)
-        if not crosses and (
-            seen := [word for word in (FASTER, TOO_CLOSE, UNCERTAIN, SLOWER) if word in verdicts]
-        ):
-            where = "wherever it is possible" if NOT_POSSIBLE in verdicts else "throughout"
-            sentences.append(f"{shorten(variant)} is {' or '.join(seen)} {where}.")
+        speedups = [point.speedup for point in found.curve(variant) if point.speedup]
+        if crosses or not speedups:
+            continue
+        where = "wherever it is possible" if NOT_POSSIBLE in verdicts else "throughout"
+        if len(seen := verdicts - {NOT_POSSIBLE, None}) == 1:
+            sentences.append(f"{shorten(variant)} is {seen.pop()} {where}.")
+        else:
+            span = _between(min(speedups), max(speedups))
+            sentences.append(
+                f"{shorten(variant)} has no break-even point here; its speedup runs from {span}."
+            )
     return sentences
 
 

@@ -155,13 +155,13 @@ def test_a_setting_that_changes_only_a_rewrite_is_not_called_idle():
     assert not said(gpusim.compare(loop, profile=CARD, set=slow_graphs).baseline, "does not change")
 
 
-def test_a_slower_host_that_spares_a_handover_is_explained():
+def test_a_slower_host_that_spares_a_poll_is_explained():
     card = toy_card(copy_handover=20, handover_window=1)
     late = program(A, Copy("d2h", 4, True))
     found = gpusim.predict(late, profile=card, set={"profile.copy_call": "12 us"})
     assert found.time_us < gpusim.predict(late, profile=card).time_us
-    assert said(found, "does not wait for a handover")
-    assert said(gpusim.sweep(late, profile=card, vary={"profile.copy_call": [0, 12]}), "handover")
+    assert said(found, "between two polls")
+    assert said(gpusim.sweep(late, profile=card, vary={"profile.copy_call": [0, 12]}), "between two polls")
 
 
 def test_a_larger_grid_that_shares_the_same_work_is_explained():
@@ -212,6 +212,16 @@ def test_a_sweep_goes_through_cards_in_any_process():
     expected_us = [gpusim.predict("pipeline", on=card).time_us for card in ("v100", "h200", None)]
     assert [point.time_us for point in found.points] == expected_us
     assert found.to_csv().splitlines()[1].endswith(",v100")
+
+
+def test_a_sweep_speaks_of_the_move_once_and_takes_names_as_they_are_sold():
+    (warning,) = said(gpusim.sweep("cg", vary={"on": "h100,h200,RTX 4090,Tesla T4"}), "is moved")
+    assert "float64" in warning and "on the rtx4090" in warning
+
+
+def test_a_sweep_explains_a_rewrite_that_goes_the_wrong_way():
+    found = gpusim.sweep("empty_grid", vary={"profile.sm_count": [66, 264]}, rewrite="persistent")
+    assert said(found, "A grid-wide barrier takes longer")
 
 
 def test_a_sweep_names_every_card_that_is_an_estimate_once():
