@@ -49,7 +49,6 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
         body, count = [Launch(name) for name in kernels], 200 // len(kernels)
         count = min(count, _MOST_BYTES // sum(kernel.traffic_bytes for kernel in kernels.values()))
         dependent = [Launch(name, dependent=True) for name in kernels]
-        late = [Launch(name, dependent=True, late=True) for name in kernels]
         widest = max(kernels.values(), key=lambda kernel: kernel.blocks)
         grid = min(widest.blocks, place(widest, limits).slots)
         persistent = Kernel(grid=grid, stages=list(kernels), joined="barrier", passes=3 * count)
@@ -62,11 +61,6 @@ def benchmarks(limits: Profile) -> Iterator[Benchmark]:
             "as dependent graphs": (
                 "graphs",
                 loop(4, [Graph([Repeat(count, dependent)])], "cuda", **kernels),
-            ),
-            "late dependent": ("streams", queued(count, late, **kernels)),
-            "as late dependent graphs": (
-                "graphs",
-                loop(4, [Graph([Repeat(count, late)])], "cuda", **kernels),
             ),
             "under WHILE": ("graphs", Workload(kernels=kernels, steps=[Repeat(2 * count, body, on="graph")])),
             "from the device": (

@@ -15,7 +15,8 @@ from gpusim.files import check_format
 from gpusim.outputs import check_input
 from gpusim.profiles import Profile, Value
 from gpusim.profiles.profile import QUICK
-from gpusim.workload import Workload
+from gpusim.workload import Launch
+from gpusim.workload.steps import walk
 from gpusim.workload.toml import from_table, to_table
 
 FORMAT = 1
@@ -141,13 +142,17 @@ def read_measurements(path: Path) -> Measurements:
             found.add(line)
         if head.revision < REVISION:
             for name, benchmark in found.benchmarks.items():
-                if _is_outdated(benchmark.workload):
+                if _is_outdated(benchmark):
                     found.samples_us.pop(name, None)
         return found
 
 
-def _is_outdated(workload: Workload) -> bool:
-    """Revision 1 made a call for CUDA C's barrier, and gave all calls of a function the same arguments."""
+def _is_outdated(benchmark: Benchmark) -> bool:
+    """Revision 1 made a call for CUDA C's barrier, gave all calls of a function the same arguments, and triggered
+    dependent launches early."""
+    workload = benchmark.workload
+    if any(isinstance(step, Launch) and step.dependent for step in walk(workload.steps)):
+        return not benchmark.calls_only
     kernels = workload.kernels.values()
     return any(one.called or (one.joined == "barrier" and workload.launcher == "cuda") for one in kernels)
 

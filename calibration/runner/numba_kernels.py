@@ -40,7 +40,6 @@ def _instruction(text: str, constraints: str, signature: Any) -> Any:
 
 clock = _instruction("mov.u32 $0, %clock;", "=r", _I32())
 _sleep = _instruction("nanosleep.u32 $0;", "r", types.void(_I32))
-_trigger_successor = _instruction("griddepcontrol.launch_dependents;", "", types.void())
 _await_predecessor = _instruction("griddepcontrol.wait;", "~{memory}", types.void())
 
 
@@ -97,11 +96,6 @@ def _functions(capability: Capability) -> dict[str, Callable[..., Any]]:
         block_work(cycles, source, destination, reads, writes)
 
     def dependent(cycles: int, source: Any, destination: Any, reads: int, writes: int) -> None:
-        _trigger_successor()
-        _await_predecessor()
-        block_work(cycles, source, destination, reads, writes)
-
-    def late(cycles: int, source: Any, destination: Any, reads: int, writes: int) -> None:
         _await_predecessor()
         block_work(cycles, source, destination, reads, writes)
 
@@ -147,16 +141,16 @@ def _functions(capability: Capability) -> dict[str, Callable[..., Any]]:
                 high = middle - 1
         return low
 
-    found = (plain, dependent, late, cooperative, numba_block_work, numba_thread_wait, numba_find_member)
+    found = (plain, dependent, cooperative, numba_block_work, numba_thread_wait, numba_find_member)
     return {function.__name__: function for function in found}
 
 
 @cache
 def cubin(name: str, capability: Capability) -> bytes:
-    """The module "plain", "dependent" or "late", with a kernel of that name; "numba barrier", with the kernel
+    """The module "plain" or "dependent", with a kernel of that name; "numba barrier", with the kernel
     "cooperative"; or "cooperative", "launching" or "condition", from the .cu file of that name."""
     functions = _functions(capability)
-    if name in ("plain", "dependent", "late"):
+    if name in ("plain", "dependent"):
         return toolchain.link([toolchain.kernel_ptx(functions[name], _WORK, capability)], capability)
     if name == "numba barrier":
         signature = (types.CPointer(_I32), _I32, _I32, _WORDS, _WORDS)

@@ -42,8 +42,7 @@ class StandIns:
         self.pricer = Pricer(workload, profile)
         self._numbers = {name: number for number, name in enumerate(workload.kernels)}
         self._found: dict[tuple[str, str | None], StandIn] = {}
-        late = [step.late for step in walk(workload.steps) if isinstance(step, Launch) and step.dependent]
-        self._module = "plain" if not late else "late" if all(late) else "dependent"
+        self._dependent = any(isinstance(step, Launch) and step.dependent for step in walk(workload.steps))
         most_bytes = max((kernel.traffic_bytes for kernel in workload.kernels.values()), default=0)
         self.data = [address(resources.buffer("device", f"data {side}", most_bytes)) for side in range(2)]
 
@@ -128,7 +127,7 @@ class StandIns:
     def _waiting(
         self, kernel: Kernel, number: int, cycles: int, words: tuple[int, int] | None = None
     ) -> StandIn:
-        name = self._module
+        name = "dependent" if self._dependent else "plain"
         function = self.resources.function(numba_kernels.cubin(name, self.capability), name, number)
         # Each kernel reads what the one before it wrote.
         arguments = (

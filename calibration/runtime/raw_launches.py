@@ -28,14 +28,14 @@ from calibration.runtime.graphs import capture_nodes
 _KERNEL_NODE = driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
 _COOPERATIVE = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
 
-# A kernel that is launched as a dependent must call this before it touches memory. It lets the next kernel
-# start, waits until the previous one has finished, and needs compute capability 9.0.
+# A kernel that is launched as a dependent must call this before it touches memory. It waits until the
+# previous kernel has finished, and needs compute capability 9.0. It does not trigger the next launch early: those
+# blocks would take whatever slots are free, crowd onto a few SMs, and can then take much longer.
 wait_for_previous_kernel = cuda.declare_device(
     "wait_for_previous_kernel",
     "int32()",
     link=cuda.CUSource("""
 extern "C" __device__ int wait_for_previous_kernel(int* result) {
-    asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
     return *result = 0;
 }"""),

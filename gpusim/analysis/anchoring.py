@@ -1,13 +1,15 @@
 """Moves the uncertain quantities until the model agrees with the user's own measurement."""
 
 import math
+from typing import NamedTuple
 
-from gpusim.analysis.scenarios import GIVEN_DURATIONS, Offsets, Scenario, scenario
+from gpusim.analysis.scenarios import GIVEN_DURATIONS, KERNEL_ENDS, Offsets, Scenario, scenario
 from gpusim.cost.price_book import PriceBook
 from gpusim.engine import simulate
 from gpusim.profiles import Profile
 from gpusim.progress import Tick, unseen
-from gpusim.workload import Workload
+from gpusim.workload import Copy, Readback, Workload
+from gpusim.workload.steps import distinct
 
 _MOVABLE = ("host speed", "recorded host", "link latency", "link bandwidth", GIVEN_DURATIONS)
 # All factors together move by at most this many standard deviations; past that, time is missing from the workload.
@@ -20,6 +22,15 @@ _LONGEST_RECORDED = 1.5
 _TOLERANCE = 2e-4
 _MOST_STEPS = 8
 USUAL_RUNS = 12
+# In standard deviations. A gap of `_CLOSE` that stays open counts as much as one of those.
+_POLL_SHIFTS, _CLOSE = (0, 1, -1, 2, -2), 0.02
+
+
+class _Reached(NamedTuple):
+    start: Offsets
+    distance: float
+    gap: float
+    scenario: Scenario
 
 
 class Anchor:
@@ -37,16 +48,27 @@ class Anchor:
         self.workload, self.profile, self.measured_us = workload, profile, measured_us
         self._book, self._tick = book, tick
         gap = self._first_gap = self._log(unanchored_us)
+        self._follows_polls = workload.launcher == "cuda" and any(map(_is_download, distinct(workload.steps)))
+        # The polls' steps would hide the trends.
+        smooth = (
+            profile.with_values(poll_period=0, poll_jitter=profile["poll_period"] / 2)
+            if self._follows_polls
+            else profile
+        )
+        here = self._gap_in(scenario(workload, smooth, {})) if self._follows_polls else gap
         movable = [factor for factor in _MOVABLE if workload.profiled or factor != "recorded host"]
         for length in (_SHORT_PROBE, _LONG_PROBE):
             probe = math.copysign(length, -gap)
             # A slower host can just miss a wait that a faster one runs into, but that is no trend.
-            slopes = {factor: max(0.0, (self._gap({factor: probe})[0] - gap) / probe) for factor in movable}
+            slopes = {
+                factor: max(0.0, (self._gap_in(scenario(workload, smooth, {factor: probe})) - here) / probe)
+                for factor in movable
+            }
             self._slope = math.hypot(*slopes.values())
             if abs(gap) <= self._slope * _LONG_PROBE:
                 break
         self._direction = {factor: slope / (self._slope or 1) for factor, slope in slopes.items()}
-        self._solved = self.reached_us = 0.0
+        self._solved = self._shift = self.reached_us = 0.0
         self.central = self.solve({})
         self._tick = unseen  # A sweep sends the anchor to other processes.
 
@@ -62,34 +84,49 @@ class Anchor:
         found = scenario(self.workload, self.profile, offsets)
         return self._gap_in(found), found
 
-    def solve(self, start: Offsets) -> Scenario:
-        """The scenario nearest to `start` under which the workload takes the measured time."""
+    def _at(self, start: Offsets, distance: float) -> tuple[float, Scenario]:
         along = sum(start.get(factor, 0) * share for factor, share in self._direction.items())
+        moved = {
+            name: start.get(name, 0) + (distance - along) * share for name, share in self._direction.items()
+        }
+        return self._gap({**start, **moved})
 
-        def at(distance: float) -> tuple[float, Scenario]:
-            moved = {
-                name: start.get(name, 0) + (distance - along) * share
-                for name, share in self._direction.items()
-            }
-            return self._gap({**start, **moved})
-
-        distance, slope = self._solved if start else 0.0, self._slope
-        gap, found = at(distance)
+    def _search(self, start: Offsets, tolerance: float) -> _Reached:
+        distance, slope = self._solved, self._slope
+        gap, found = self._at(start, distance)
         for _ in range(_MOST_STEPS):
-            if abs(gap) < _TOLERANCE * (10 if start else 1) or not slope:
+            if abs(gap) < tolerance or not slope:
                 break
             further = max(-_FURTHEST, min(_FURTHEST, distance - gap / slope))
             if further == distance:
                 break
-            new_gap, found = at(further)
+            new_gap, found = self._at(start, further)
             slope = max((new_gap - gap) / (further - distance), self._slope / 20)
             distance, gap = further, new_gap
+        return _Reached(start, distance, gap, found)
+
+    def _likeliest(self, start: Offsets) -> _Reached:
+        """A readback that just misses a poll takes a whole period longer, so the measurement may say which it does."""
+        best, least = None, math.inf
+        for shift in _POLL_SHIFTS if self._follows_polls else (0,):
+            if shift**2 < least:
+                shifted = {**start, KERNEL_ENDS: self._shift + shift}
+                reached = self._search(shifted, _TOLERANCE * (10 if start else 1))
+                surprise = shift**2 + (reached.distance - self._solved) ** 2 + (reached.gap / _CLOSE) ** 2
+                if best is None or surprise < least:
+                    best, least = reached, surprise
+        assert best
+        return best
+
+    def solve(self, start: Offsets) -> Scenario:
+        """The scenario nearest to `start` under which the workload takes the measured time."""
+        shifted, distance, gap, found = self._likeliest(start)
         if not start:
-            self._solved = distance
+            self._solved, self._shift = distance, shifted[KERNEL_ENDS]
         if gap < -10 * _TOLERANCE and self._slope:
             # Time is missing anyway. The more of the gap that is, the less cause there is to think the host slow.
             closed = 1 - (1 - math.exp(gap)) / (1 - math.exp(min(self._first_gap, gap)))
-            gap, found = at(distance * closed)
+            gap, found = self._at(shifted, distance * closed)
         elif gap > 10 * _TOLERANCE and (self.workload.profiled or self.workload.observed):
             gap, found = self._with_shorter_recording(gap, found)
         if not start:
@@ -114,3 +151,7 @@ class Anchor:
             if abs(new_gap) < 10 * _TOLERANCE:
                 return new_gap, shortened
         return gap, found
+
+
+def _is_download(step: object) -> bool:
+    return isinstance(step, Readback) or (isinstance(step, Copy) and step.direction == "d2h")

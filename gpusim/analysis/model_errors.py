@@ -81,16 +81,19 @@ class ModelErrors:
     def _untold_shares(self, workload: Workload) -> tuple[float, float]:
         """How much of the kernels' time the model worked out itself: from counts, and from earlier durations."""
         pricer, launches = Pricer(workload, self.card, book=self._book), launch_counts(workload.steps)
-        kernels = [(workload.launched_as(*key), times) for key, times in launches.items()]
-        if all(_is_told(kernel) for kernel, _ in kernels):
+        kernels = [(key[0], workload.launched_as(*key), times) for key, times in launches.items()]
+        if all(_is_told(kernel) for _, kernel, _ in kernels):
             return 0.0, 0.0
         all_us = estimated_us = changed_us = 0.0
-        for kernel, times in kernels:
+        for name, kernel, times in kernels:
             price = pricer.price(kernel)
             all_us += (price.fixed_us + price.work_us) * times
             if _is_told(kernel):
                 continue
-            if kernel.duration or any(workload.kernels[stage].duration for stage in kernel.stages):
+            is_timed = kernel.duration or any(workload.kernels[stage].duration for stage in kernel.stages)
+            # What a call costs in real code depends on the compiler's choice of registers, which no count shows.
+            is_recompiled = bool(kernel.called) != bool(self.program.kernels.get(name, kernel).called)
+            if is_timed or is_recompiled:
                 changed_us += price.work_us * times
             else:
                 estimated_us += price.work_us * times

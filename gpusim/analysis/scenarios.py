@@ -15,6 +15,8 @@ from gpusim.workload import Workload
 # How far each factor lies from its usual value, in standard deviations. Positive is slower.
 Offsets = Mapping[str, float]
 GIVEN_DURATIONS = "durations"
+# Only anchoring moves this one: when kernels end, against the polls of a copy engine.
+KERNEL_ENDS = "kernel ends"
 Z_90 = 1.645
 
 
@@ -73,5 +75,8 @@ def scenario(workload: Workload, profile: Profile, offsets: Offsets) -> Scenario
         if scale != 1:
             entry = profile.entry(name)
             values[name] = Value(entry.value * scale, entry.spread, entry.origin)
+    if later_us := offsets.get(KERNEL_ENDS, 0) * profile["kernel_end_spread"]:
+        window = values.get("handover_window") or profile.entry("handover_window")
+        values["handover_window"] = replace(window, value=window.value + later_us)
     durations = math.exp(offsets.get(GIVEN_DURATIONS, 0) * profile["duration_spread"])
     return Scenario(replace(profile, values=values), Scales(host * recorded, durations))

@@ -251,14 +251,21 @@ class Pricer:
             share = self._share_of_waves(kernel, rest * stage.threads_per_block)
             total_us += self._round_us(stage, last, found, saved_bytes) * share
         if found and whole_rounds > 1:
-            # A block starts only once. A thread adds up its own items first, so the block also combines them only once.
-            once_us = self.profile["block_start"] + self.profile["block_combine"] * traffic.is_reduction(
-                stage
-            )
-            loading = found._replace(open_us=0.0, open_us_a_byte=0.0)
-            besides_us = round_us - self._round_us(stage, setting, loading, saved_bytes)
-            total_us -= min(besides_us, once_us) * (whole_rounds - 1)
+            total_us -= self._once_us(stage, setting, found, saved_bytes) * (whole_rounds - 1)
         return total_us
+
+    def _once_us(self, stage: Kernel, setting: Setting, found: Findings, saved_bytes: int) -> float:
+        """The part of a block's time that a grid-stride loop spends only in one of its rounds.
+
+        A block starts and ends once. A thread adds up its own items first, so the block combines them once too.
+        """
+        loading = found._replace(open_us=0.0, open_us_a_byte=0.0)
+        round_us, loading_us, moving_us = (
+            self._round_us(stage, setting, one, saved_bytes)
+            for one in (found, loading, loading._replace(latency=0.0))
+        )
+        combine_us = min(round_us - loading_us, self.profile["block_combine"]) * traffic.is_reduction(stage)
+        return min(round_us - moving_us, combine_us + self.profile["block_start"])
 
     def _round_us(self, stage: Kernel, setting: Setting, found: Findings | None, saved_bytes: int) -> float:
         block_us = self._block_us(stage, setting, found)

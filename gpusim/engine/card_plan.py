@@ -28,14 +28,10 @@ from gpusim.workload.steps import is_host_loop
 
 MOST_NODES = 200_000
 MOST_GENERATIONS = 100_000
-LATE = "late_"
 
 
 class CardPlan:
-    """`via` says how a kernel is launched: by "stream", "dependent", "graph", "dependent_graph" or "device".
-
-    The two dependent ways may start with `LATE`.
-    """
+    """`via` says how a kernel is launched: by "stream", "dependent", "graph", "dependent_graph" or "device"."""
 
     def __init__(self, pricer: Pricer) -> None:
         self.pricer, self.workload, self.profile = pricer, pricer.workload, pricer.profile
@@ -54,9 +50,7 @@ class CardPlan:
             if step.dependent:
                 self.profile.require("dependent-launch")
             vias = ("graph", "dependent_graph") if in_graph else ("stream", "dependent")
-            return self.kernel(
-                step.kernel, step.stage, LATE * (step.dependent and step.late) + vias[step.dependent]
-            )
+            return self.kernel(step.kernel, step.stage, vias[step.dependent])
         if isinstance(step, Memset):
             price = self._fill(parse_bytes(step.bytes), "graph_memset" if in_graph else "memset_setup")
             return _grid("memset", price, self._gaps(None if in_graph else "kernel_gap"), COPIES)
@@ -128,17 +122,11 @@ class CardPlan:
         if via in ("stream", "device"):
             return _grid(name, price, self._gaps("kernel_gap"), cause)
         # The kernel's turn takes the place of the gap and of its fixed part, and may be shorter than that part.
-        turn_us = max(0.0, self._empty_turn_us(via) + price.fixed_us - self.profile["empty_kernel"])
-        if via.startswith("dependent"):
-            price = price._replace(work_us=max(price.work_us, price.blocks * self.profile["dependent_block"]))
+        turn_us = max(0.0, self.profile[f"{via}_kernel"] + price.fixed_us - self.profile["empty_kernel"])
         gaps = delay(GAPS, max(0.0, turn_us - price.fixed_us)), self._gaps(None)[COPY]
         return _grid(
             name, price if turn_us >= price.fixed_us else price._replace(fixed_us=turn_us), gaps, cause
         )
-
-    def _empty_turn_us(self, via: str) -> float:
-        card = self.profile.numbers
-        return card[f"{via.removeprefix(LATE)}_kernel"] + card["dependent_late"] * via.startswith(LATE)
 
     def _add_children(self, operation: GridOperation, name: str, kernel: Kernel, price: Price) -> None:
         self._can_launch(operation)

@@ -187,6 +187,10 @@ class HostPlan:
         staging = delay(DRIVER, self.profile["pageable_call"])
         if step.direction == "d2h":
             copy = self._download(size_bytes, "pageable_d2h_bandwidth")
+            if step.call_cost is None:
+                # The host cannot start on its own copy until the first piece has reached the staging buffer.
+                first_bytes = min(size_bytes, int(self.profile["staged_download_size"]))
+                copy.transfer_ps += plan.transfer("d2h", first_bytes, "d2h_bandwidth").transfer_ps
             return [self._call(copy, step.stream, cost), Await(step.stream, False, 0, staging)]
         # The host copies the data to a pinned buffer piece by piece; only the last piece is left to the card.
         staging += delay(COPIES, size_bytes / self.profile["pageable_h2d_bandwidth"] / BYTES_PER_US_AT_1_GB_S)

@@ -13,8 +13,6 @@ KIB, MIB = 2**10, 2**20
 _DIVISOR = 1e-3
 # Others share a machine's link, and its speed depends on where a process's memory lies.
 _SHARED_LINK = 0.1
-# A profiled duration gives the moment of a real kernel's end only to a few tenths of a microsecond.
-_REAL_KERNELS_END = 0.6
 
 # fmt: off
 _limit = partial(Parameter, group="limit", lowest=1)
@@ -42,6 +40,7 @@ _LIMITS = [
     _limit("copy_engines", 2, "", "copy engines; with one, copies in the two directions cannot overlap"),
     _limit("pending_launch_limit", 2048, "", "device launches that may be pending, unless the program raises it"),
     _limit("staged_copy_size", 64 * KIB, "B", "largest pageable copy to the card that does not wait for its stream"),
+    _limit("staged_download_size", MIB, "B", "first piece of a copy to pageable memory, which the host must wait for"),
     _limit("inline_copy_size", KIB, "B", "largest copy to the card that needs no copy engine"),
     _limit("l2_size", 32 * MIB, "B", "L2 cache, shared by data and code"),
     _limit("instruction_size", 16, "B", "bytes in an instruction"),
@@ -149,8 +148,7 @@ _LINK = [
     _link("d2h_setup", 1, "us", "fixed part of a copy to the host"),
     _link("inline_handover", 1, "us", "delay before a copy to the card that is too small to need a copy engine"),
     _link("copy_handover", 5, "us", "delay from a kernel to a copy queued behind it, as the copy engine polls"),
-    _link("handover_window", 0.6, "us", "a copy issued this long after the kernel's end avoids copy_handover",
-          least_spread=_REAL_KERNELS_END),
+    _link("handover_window", 0.6, "us", "a copy issued this long after the kernel's end avoids copy_handover"),
     _link("poll_period", 8, "us", "time between a copy engine's checks of whether the kernel before a copy has ended"),
     _link("poll_jitter", 0.3, "us", "how much the moment of such a check varies (standard deviation)"),
     _link("kernel_handover", 2, "us", "delay from a copy to a kernel in the same stream"),
@@ -174,10 +172,6 @@ _CARD = [
     _card("dependent_kernel", 0.7, "us", "time per empty kernel under programmatic dependent launch",
           stage="streams", overhead=True, overhead_above="empty_kernel"),
     _card("memset_setup", 1, "us", "fixed part of a memset", stage="streams"),
-    _card("dependent_block", 0.001, "us", "least time per block under dependent launch, where each must signal",
-          stage="streams"),
-    _card("dependent_late", 0.3, "us", "extra time of a dependent launch that only the last kernel's end triggers",
-          stage="streams"),
     _card("graph_kernel", 1, "us", "time per empty kernel in a graph",
           stage="graphs", overhead=True, overhead_above="empty_kernel"),
     _card("dependent_graph_kernel", 0.7, "us", "time per empty kernel in a graph, with dependent launch",
@@ -349,6 +343,7 @@ _ERRORS = [
     _error("scaling_error", 0.12, "", "the model's error on a measured kernel that changes much on another card"),
     _error("resizing_error", 0.15, "", "the model's further error on a measured kernel whose problem size changes"),
     _error("compiler_error", 0.35, "", "the model's error on elementwise operators that a framework compiles"),
+    _error("kernel_end_spread", 0.4, "us", "how far the end of a real kernel may be off against a copy engine's poll"),
     _error("duration_spread", 0.01, "", "how much the kernel durations that a workload gives may be off"),
     _error("profiled_host_spread", 0.4, "",
            "how much of a profiler's overhead may be left in host times, or wrongly taken out"),

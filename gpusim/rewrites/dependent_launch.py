@@ -62,7 +62,8 @@ def dependent_launch(workload: Workload, profile: Profile) -> Outcome:
     if workload.launcher != "cuda":
         draft.assume("the launches go through the driver, at the same cost")
     text = (
-        "launch with programmatic stream serialization, and start each kernel by waiting for the previous one"
+        "launch with programmatic stream serialization, and start each kernel by waiting for the previous one; "
+        "do not trigger the next launch early, as its blocks would crowd onto a few SMs and can take much longer"
     )
     return draft.outcome(text, steps)
 

@@ -166,20 +166,11 @@ class _Capture:
                 kept = [stretch.pop()] if stays else []
                 changed += [*self._graph(stretch, stride), *kept]
                 continue
-            if changed and self.workload.launcher == "cuda":
-                stretch[0] = self._copied_with_the_graph(stretch[0])
             changed += self.loops.changed(stretch, times) if into_loops else stretch
         return changed
 
     def _issues(self, step: Step) -> bool:
         return self.workload.observed and isinstance(step, Host) and step.issuing
-
-    def _copied_with_the_graph(self, step: Step) -> Step:
-        """Compiled code captures a readback's copy along with the kernels, for which its memory must be pinned."""
-        if not isinstance(step, Readback) or step.pinned:
-            return step
-        self.draft.assume(f"{named(step)} goes to pinned memory, so that the graph can make its copy")
-        return replace(step, pinned=True)
 
     def _graph(self, stretch: Steps, stride: int) -> list[Step]:
         """The replay of a stretch, with the program's own work on its side of the launch."""

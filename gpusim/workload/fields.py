@@ -102,9 +102,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["name", "measured_on", "profile", "launch", "stream", "stage"], _text),
     **dict.fromkeys(["record", "wait"], _text),
     "sync": _kind(str, '"device", or the name of a stream or an event in quotes'),
-    **dict.fromkeys(
-        ["profiled", "library", "dependent", "late", "pinned", "issuing", "independent", "event"], _flag
-    ),
+    **dict.fromkeys(["profiled", "library", "dependent", "pinned", "issuing", "independent", "event"], _flag),
     **dict.fromkeys(["measured", "launch_cost", "duration", "block_time", "item_time", "host"], _time),
     **dict.fromkeys(["shared_memory", "bytes_read", "bytes_written", "code_size", "size", "stack"], _size),
     **dict.fromkeys(["bytes", "memset", "readback"], _size),

@@ -20,7 +20,6 @@ class Launch(Data, frozen=True):
     """A kernel launch. `stage` picks the branch of a kernel whose stages lie behind a switch.
 
     `blocker` says why the call that makes this launch cannot be captured in a graph, if it cannot.
-    The kernel before a `dependent` launch triggers it first thing, or with `late` only by ending.
     """
 
     kernel: str = field(name="launch")
@@ -32,7 +31,6 @@ class Launch(Data, frozen=True):
     needs: Sequence[Need] | None = None
     changes: Sequence[Change] | None = None
     blocker: str = ""
-    late: bool = False
 
     def __post_init__(self) -> None:
         for name in ("uses", "needs", "changes"):

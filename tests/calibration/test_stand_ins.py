@@ -31,8 +31,7 @@ def kernels(cubin):
 
 @pytest.mark.parametrize("capability", [(7, 5), (9, 0), (12, 0)])
 def test_every_stand_in_compiles_and_leaves_occupancy_alone(capability):
-    dependent = {name: {name} for name in ("dependent", "late") if capability >= (9, 0)}
-    for module, names in (MODULES | dependent).items():
+    for module, names in (MODULES | ({"dependent": {"dependent"}} if capability >= (9, 0) else {})).items():
         found = kernels(numba_kernels.cubin(module, capability))
         assert all(found[name].registers <= 32 for name in names), module
 

@@ -53,7 +53,10 @@ def test_a_pipeline_over_three_streams_costs_one_stage_for_each_chunk():
 
 def test_a_pageable_copy_to_the_host_holds_the_host_until_it_ends():
     workload = program(A, down(pinned=False), Host("100 us"))
-    assert time_us(workload, pageable_d2h_bandwidth=0.5, pageable_call=2) == 10 + 10 / 0.5 + 2 + 100
+    card = {"pageable_d2h_bandwidth": 0.5, "pageable_call": 2}
+    # First a piece of 4,000 bytes, or else all 10,000, must cross the link.
+    assert time_us(workload, **card, staged_download_size=4000) == 10 + 4 + 10 / 0.5 + 2 + 100
+    assert time_us(workload, **card) == 10 + 10 + 10 / 0.5 + 2 + 100
 
 
 def test_a_small_pageable_copy_to_the_card_costs_the_host_only_its_staging():

@@ -69,17 +69,6 @@ def test_a_dependent_launch_replaces_the_gap_and_the_fixed_part_by_its_own_turn(
     assert time_us(program(A, Repeat(100, [Launch("a", dependent=True)])), **card) == 11 + 100 * (0.5 + 10)
 
 
-def test_the_blocks_of_a_dependent_grid_report_one_by_one():
-    workload = program(Launch("a", dependent=True), a=kernel(1, grid=80))
-    assert time_us(workload, dependent_block=0.1) == 10
-    assert time_us(workload, dependent_block=0.5) == 40
-
-
-def test_a_late_dependent_launch_gains_less_and_its_blocks_need_not_report():
-    workload = program(Launch("a", dependent=True, late=True), a=kernel(1, grid=80))
-    assert time_us(workload, dependent_block=0.5, dependent_late=2) == pytest.approx(2 + 10)
-
-
 def test_a_memset_costs_more_than_a_kernel_only_after_a_kernel_in_a_plain_graph():
     card = {"graph_kernel": 1, "graph_memset": 3}
     assert time_us(program(Graph([Memset(0), A])), **card) == 1 + 11

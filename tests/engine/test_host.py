@@ -104,7 +104,7 @@ def test_a_readback_is_a_copy_behind_the_kernel_and_a_wait_for_it():
 
 def test_a_pageable_readback_costs_the_drivers_staging_too():
     pinned, pageable = (time_us(program(A, Readback(1000, one)), pageable_call=6) for one in (True, False))
-    assert (pinned, pageable) == (10 + 1, 10 + 1 + 6)
+    assert (pinned, pageable) == (10 + 1, 10 + 1 + 1 + 6)
 
 
 def test_host_work_overlaps_the_kernel_unless_a_sync_comes_between():

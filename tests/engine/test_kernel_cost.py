@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
-from gpusim import Kernel, Launch
+from gpusim import Function, Kernel, Launch
 from tests.toy_card import kernel, program, time_us
 
 A = Launch("a")
@@ -161,3 +161,18 @@ def test_a_persistent_reduction_combines_its_threads_once_and_leaves_fewer_resul
     assert found_us == approx(100 - saved_us + 6 + 8 * 0.25)
     mapping = replace(partial, bytes_written=4 * 80 + 1)
     assert time_us(program(Launch("k"), a=mapping, b=total, k=whole), **card) == approx(100 + 26)
+
+
+def test_a_block_of_a_grid_stride_loop_sets_itself_up_only_once():
+    stage = Kernel(grid=80, block=1024, duration="100 us", bytes_read=100_000)
+    workload = program(Launch("k"), a=stage, k=Kernel(grid=8, stages=["a"], joined="barrier"))
+    assert time_us(workload, **SHARP, block_start=1.5) == approx(100 - 9 * 1.5)
+    # Of a wave's 10 µs, the 1 in which its bytes move always stays.
+    assert time_us(workload, **SHARP, block_start=10) == approx(100 - 9 * 9)
+
+
+@pytest.mark.parametrize(("stack_bytes", "each_us"), [(1, 6), (50, 2 * 50 * 8 * 1024 / 10_000)])
+def test_a_call_with_a_stack_frame_waits_for_memory_or_for_its_bandwidth(stack_bytes, each_us):
+    called = Kernel(grid=8, block=1024, block_time="10 us", code_size=900, called=Function(3, 200))
+    framed = replace(called, called=Function(3, 200, stack_bytes))
+    assert (alone(called, **SHARP), alone(framed, **SHARP)) == approx((10, 10 + 3 * each_us))

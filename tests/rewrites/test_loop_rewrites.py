@@ -190,7 +190,5 @@ def test_streams_gain_nothing_until_the_loops_sync_goes():
     assert time_us(rewritten(workload, "fewer-syncs:every=0", "streams:count=4").workload) == 2 * 10
 
 
-def test_compiled_code_reads_back_to_pinned_memory_after_a_graph():
-    for launcher, pinned in (("cuda", True), ("numba", False)):
-        workload = program(Repeat(9, [A, Readback(8)]), launcher=launcher)
-        assert steps(workload, "graph") == [Repeat(9, [Graph([A]), Readback(8, pinned)])]
+def test_a_readback_stays_as_it_is_after_a_graph():
+    assert steps(program(Repeat(9, [A, Readback(8)])), "graph") == [Repeat(9, [Graph([A]), Readback(8)])]

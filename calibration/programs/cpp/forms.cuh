@@ -119,8 +119,8 @@ template <class... Stages> struct Loop : Program {
         }
     }
 
-    bool has_ended(bool into_pinned) {
-        float* value = into_pinned ? pinned : &pageable;
+    bool has_ended() {
+        float* value = data.pinned ? pinned : &pageable;
         check(cudaMemcpyAsync(value, data.tested, sizeof(float), cudaMemcpyDeviceToHost, stream));
         check(cudaStreamSynchronize(stream));
         return *value < 0;
@@ -181,13 +181,13 @@ template <class... Stages> struct Loop : Program {
             return [=] { whole(), check(cudaStreamSynchronize(stream)); };
         }
         int every = uses("every=") ? std::stoi(name.substr(name.find("every=") + strlen("every="))) : 1;
-        bool dependent = uses("dependent-launch"), into_pinned = data.pinned || uses("graph");
+        bool dependent = uses("dependent-launch");
         Run between_tests = [=] { iterate(every, dependent); };
         if (uses("graph")) between_tests = captured(between_tests);
         return [=] {
             for (int iteration = 0; iteration < ITERATIONS; iteration += every) {
                 between_tests();
-                if (has_ended(into_pinned)) break;
+                if (has_ended()) break;
             }
         };
     }
