@@ -76,7 +76,9 @@ def scenario(workload: Workload, profile: Profile, offsets: Offsets) -> Scenario
             entry = profile.entry(name)
             values[name] = Value(entry.value * scale, entry.spread, entry.origin)
     if later_us := offsets.get(KERNEL_ENDS, 0) * profile["kernel_end_spread"]:
-        window = values.get("handover_window") or profile.entry("handover_window")
-        values["handover_window"] = replace(window, value=window.value + later_us)
+        # Both count from the kernel's end.
+        for name, lowest_us in (("handover_window", -math.inf), ("copy_handover", 0.0)):
+            entry = values.get(name) or profile.entry(name)
+            values[name] = replace(entry, value=max(lowest_us, entry.value + later_us))
     durations = math.exp(offsets.get(GIVEN_DURATIONS, 0) * profile["duration_spread"])
     return Scenario(replace(profile, values=values), Scales(host * recorded, durations))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 import gpusim
-from gpusim import Child, Copy, GpusimError, Kernel, Launch, Repeat
+from gpusim import Child, Copy, GpusimError, Kernel, Launch, Readback, Repeat
 from gpusim.workload import Counted
 from tests.toy_card import kernel, program, toy_card
 
@@ -64,6 +64,16 @@ def test_durations_move_by_a_few_percent_at_most_and_the_rest_is_unexplained():
         approx(40_000, rel=0.01),
     )
     assert "is unexplained" in found.warnings[0]
+
+
+@pytest.mark.parametrize(("kernel_us", "trip_us"), [(7.8, 9), (7.8, 17), (8.2, 9), (8.2, 17)])
+def test_a_measured_time_says_which_poll_a_readback_meets(kernel_us, trip_us):
+    card = toy_card(poll_period=8, copy_handover=5, poll_drift=0, kernel_end_spread=0.4)
+    workload = program(Repeat(100, [A, Readback(0)]), a=kernel(kernel_us))
+    found = gpusim.predict(workload, profile=card, measured=f"{100 * trip_us} us")
+    # Time that was only left unexplained would stay when the readbacks go.
+    quiet = gpusim.predict(workload, ["fewer-syncs:every=0"], profile=card, measured=f"{100 * trip_us} us")
+    assert found.time_us == approx(100 * trip_us, abs=50) and quiet.time_us == approx(100 * kernel_us, abs=10)
 
 
 def test_a_measured_time_that_no_host_explains_is_not_believed():

@@ -34,13 +34,13 @@ def test_a_loop_with_a_convergence_test(tmp_path):
 
 
 def test_the_profilers_overhead_is_taken_out_but_replayed(tmp_path):
-    slowed = solver().read(tmp_path, CARD.with_values(cupti_call_overhead=2))
+    slowed = solver().read(tmp_path, CARD.with_values(torch_profiler_call_overhead=2))
     assert slowed.workload.kernels["norm"].launch_cost == "3 us"
     assert slowed.summary.replayed_us == solver().read(tmp_path).summary.replayed_us
 
 
 def test_overhead_never_takes_more_than_three_quarters(tmp_path):
-    slowed = solver().read(tmp_path, CARD.with_values(cupti_call_overhead=100))
+    slowed = solver().read(tmp_path, CARD.with_values(torch_profiler_call_overhead=100))
     assert slowed.workload.kernels["norm"].launch_cost == "1.25 us"
 
 

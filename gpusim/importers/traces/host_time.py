@@ -78,7 +78,8 @@ class HostTimes:
             for spans in (timeline.stalls + other_waits, timeline.data_loading, timeline.optimizer)
         )
         self.operators = np.sort(np.array(timeline.operator_starts_ns, dtype=np.int64))
-        by_torch = timeline.profiler == "kineto" and launcher == "torch"
+        # That profiler's overhead was measured on calls to the runtime API. Numba and CuPy call the driver.
+        by_torch = timeline.profiler == "kineto" and launcher in ("torch", "cuda")
         self.call_ns = 1e3 * profile["torch_profiler_call_overhead" if by_torch else "cupti_call_overhead"]
         self.launch_ns = round(1e3 * profile["launch_call"] + self.call_ns)
         self.operator_ns = 1e3 * profile["torch_profiler_op_overhead"]
