@@ -159,7 +159,12 @@ def test_a_persistent_reduction_combines_its_threads_once_and_leaves_fewer_resul
     whole, card = Kernel(grid=8, stages=["a", "b"], joined="barrier"), SHARP | {"block_combine": most_us}
     found_us = time_us(program(Launch("k"), a=partial, b=total, k=whole), **card)
     assert found_us == approx(100 - saved_us + 6 + 8 * 0.25)
-    mapping = replace(partial, bytes_written=4 * 80 + 1)
+    in_sectors = {
+        "a": replace(partial, bytes_written=4 * 80 + 16),
+        "b": replace(total, bytes_read=4 * 80 + 16),
+    }
+    assert time_us(program(Launch("k"), **in_sectors, k=whole), **card) == approx(found_us, abs=0.2)
+    mapping = replace(partial, bytes_written=4 * 80 + 40)
     assert time_us(program(Launch("k"), a=mapping, b=total, k=whole), **card) == approx(100 + 26)
 
 
