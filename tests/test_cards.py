@@ -104,10 +104,15 @@ def test_an_answer_says_first_that_the_card_is_an_estimate(name):
     assert f"{name} profile is an estimate" in gpusim.predict(noted, profile=name).warnings[0]
 
 
+def test_it_says_so_first_beside_a_move_and_settings_too():
+    found = gpusim.compare("heat", on="t4", set={"scale": 4, "profile.child_gap": "1 us"})
+    assert "t4 profile is an estimate" in found.baseline.warnings[0]
+
+
 def test_a_workload_takes_the_profile_of_its_card_unless_one_is_named():
     timed = replace(loop(LAUNCH), measured_on="Tesla T4")
     assert gpusim.predict(timed).profile == "t4"
-    assert "moved from the t4" in gpusim.predict(timed, on="l4").warnings[0]
+    assert "moved from the t4" in gpusim.predict(timed, on="l4").warnings[1]
     assert "give --on h100 and no --profile" in gpusim.predict(timed, profile="h100").warnings[0]
 
 
@@ -143,7 +148,7 @@ def test_a_librarys_kernel_that_is_too_large_for_the_new_card_does_not_stop_the_
         large = Kernel(grid=400, block=128, shared_memory="80 KiB", duration="50 us", library=library)
         return gpusim.predict(Workload(kernels={"gemm": large}, steps=[Launch("gemm")]), on="t4")
 
-    assert "The library would choose another kernel" in moved(True).warnings[1]
+    assert "The library would choose another kernel" in moved(True).warnings[2]
     with pytest.raises(gpusim.NotPossible, match="shared_memory"):
         moved(False)
 

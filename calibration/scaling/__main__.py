@@ -44,6 +44,11 @@ def main(
         print(
             f"The validation's kernels, moved from the {cards[0]} to the {cards[1]}: {scoring.summary(errors)}"
         )
+    if not files:
+        errors = scoring.size_errors(
+            read_run(BUILT_IN / "h100" / "machine_1.validation.json.gz"), find_profile("h100")
+        )
+        print(f"The same kernels, scaled to other problem sizes: {scoring.summary(errors)}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Sets the predicted times of the studied kernels beside those measured on fewer SMs, or on another card."""
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 
 import gpusim
 from calibration.validation.results import ValidationRun
+from gpusim.analysis.problem_size import scaled
 from gpusim.cost.prices import Scales
 from gpusim.cost.pricing import Pricer
 from gpusim.profiles import Profile
@@ -84,6 +87,25 @@ def duration_errors(runs: Sequence[ValidationRun], profiles: Sequence[Profile]) 
             for name, kernel in here[key].kernels.items()
             if kernel.duration and name in there[key].kernels
         ]
+    return errors
+
+
+def size_errors(run: ValidationRun, profile: Profile) -> list[float]:
+    """How far each kernel's duration, scaled to another size of its program, lies from its duration at that size."""
+    cases = [(case.program, from_table(case.workload)) for case in run.cases if case.workload]
+    errors = []
+    for (program, here), (other, there) in permutations(cases, 2):
+        for name in here.kernels.keys() & there.kernels.keys() if program == other else ():
+            before, real = here.whole(name), there.whole(name)
+            factor = real.blocks / before.blocks
+            # The bytes show whether a thread's work stayed the same, as `scale` assumes.
+            is_alike = real.traffic_bytes and math.isclose(
+                real.traffic_bytes, before.traffic_bytes * factor, rel_tol=0.2
+            )
+            if before.duration and before.items is None and is_alike and factor != 1:
+                resized = scaled(here, factor)
+                predicted_us = Pricer(resized, profile).price(resized.whole(name)).duration_us
+                errors.append(predicted_us / Pricer(there, profile).price(real).duration_us - 1)
     return errors
 
 

@@ -19,7 +19,7 @@ from gpusim.rewrites.common.words import listed
 from gpusim.units import parse_bytes, parse_us, show_time
 from gpusim.workload import Copy, Kernel, Workload
 
-MOVED = "The program is moved"
+MOVED, ESTIMATE = "The program is moved", "an estimate, not calibrated"
 _FAR_APART = 1.5
 _WORTH_NARROWING = 1.1
 _SLOW_AT_DOUBLES, _OTHER_DOUBLES = 8, 4
@@ -71,24 +71,23 @@ def about_estimates(profiles: Iterable[Profile]) -> list[str]:
         return []
     subject = f"The {names[0]} profile is" if len(names) == 1 else f"Each of {', '.join(names)} is"
     return [
-        f"{subject} an estimate, not calibrated: its figures are published or assumed, so treat the answer as a "
+        f"{subject} {ESTIMATE}: its figures are published or assumed, so treat the answer as a "
         "rough guide. `gpusim calibrate` measures a real card."
     ]
 
 
 def about_move(workload: Workload, profile: Profile, cards: Sequence[Profile]) -> list[str]:
-    warnings = [f"{MOVED} from the {profile.name}: the card and its PCIe link change, but not the host."]
-    kernels = workload.kernels.items()
+    warnings, kernels = [], workload.kernels.items()
     uncounted = [
         name for name, one in kernels if one.duration and (one.counted is None or one.counted.doubles is None)
     ]
     factors = {card.name: doubles.slowdown(card) / doubles.slowdown(profile) for card in cards}
     furthest, factor = max(factors.items(), key=lambda pair: abs(math.log(pair[1])))
     if uncounted and not 1 / _OTHER_DOUBLES < factor < _OTHER_DOUBLES:
-        warnings[0] += (
-            f" Kernels are scaled as if they used single precision. One that computes in float64 may be up to "
-            f"{max(factor, 1 / factor):.0f} times {'slower' if factor > 1 else 'faster'} than predicted"
-            f"{f' on the {furthest}' * (len(cards) > 1)}."
+        warnings.append(
+            f"Kernels are scaled as if they used float32; one that computes in float64 may be up to "
+            f"{max(factor, 1 / factor):.0f} times {'slower' if factor > 1 else 'faster'} on the {furthest} than "
+            "predicted."
         )
     for card in cards:
         if names := [name for name, one in kernels if needs_other_library_kernel(one, card)]:
@@ -96,7 +95,10 @@ def about_move(workload: Workload, profile: Profile, cards: Sequence[Profile]) -
                 f"The {card.name} has too little shared memory for {listed(names)}. The library would choose "
                 "another kernel there, which is taken to scale like this one."
             )
-    return warnings
+    return [
+        *warnings,
+        f"{MOVED} from the {profile.name}: the card and its PCIe link change, but not the host.",
+    ]
 
 
 def about_doubles(workload: Workload, card: Profile, pricer: Pricer) -> list[str]:

@@ -358,11 +358,10 @@ class Predictor:
         if uncertainty.other_reading:
             _, other_us = uncertainty.other_reading
             low_us, high_us = min(low_us, other_us), max(high_us, other_us)
-        warnings = []
+        # An estimate is named first, since a screen has room for only a few warnings.
+        warnings = findings.about_estimates(filter(None, (self.moved_to, self.profile)))
         if self.moved_to:
             warnings += findings.about_move(self.workload, self.profile, [self.moved_to])
-        # An estimate is named early, since a screen has room for only a few warnings.
-        warnings += findings.about_estimates(filter(None, (self.moved_to, self.profile)))
         warnings += findings.about_doubles(rewritten.workload, self.card, self._pricer(rewritten.workload))
         warnings += findings.about_scaling(rewritten.workload, uncertainty.scaling)
         warnings += findings.about_input(self.workload, self.profile, self.measured_us is not None)

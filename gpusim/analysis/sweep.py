@@ -177,13 +177,9 @@ def sweep(
     )
     report(1.0)
     # Warnings that differ only in their figures are one warning.
-    own = plan.predictor.profile
-    of_one_card = [text for card in plan.cards.values() for text in findings.about_estimates([card, own])]
+    of_one_card = [text for card in plan.cards.values() for text in _about_cards(plan, [card])]
     said = [text for _, texts in results for text in texts if text not in of_one_card]
-    if others := [card for card in plan.cards.values() if card != own]:
-        said = [text for text in said if not text.startswith(findings.MOVED)]
-        said[:0] = findings.about_move(plan.predictor.workload, own, others)
-    said[:0] = findings.about_estimates([*plan.cards.values(), own] if plan.cards else [])
+    said[:0] = _about_cards(plan, list(plan.cards.values())) if plan.cards else []
     warnings = {re.sub(r"[\d.,]+( [µm]?s\b)?", "", text): text for text in said}
     return Curves(
         name=plan.predictor.workload.name,
@@ -197,6 +193,13 @@ def sweep(
         unanchored_us=plan.predictor.unanchored_us,
         warnings=(*_about_keys(plan, points), *warnings.values())[:_MOST_WARNINGS],
     )
+
+
+def _about_cards(plan: Plan, cards: Sequence[Profile]) -> list[str]:
+    own = plan.predictor.profile
+    others = [card for card in cards if card != own]
+    moves = findings.about_move(plan.predictor.workload, own, others) if others else []
+    return [*findings.about_estimates([*cards, own]), *moves]
 
 
 def _estimate(predictor: Predictor, variant: Variant) -> Estimate | str:

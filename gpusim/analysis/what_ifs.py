@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpusim.analysis import problem_size
+from gpusim.analysis import findings, problem_size
 from gpusim.analysis.predictor import CAUSE_WORDS, Estimate, Prediction, Predictor
 from gpusim.errors import GpusimError, shorten
 from gpusim.profiles import PARAMETERS, Profile
@@ -36,7 +36,9 @@ class Variant(NamedTuple):
 
 
 def with_warnings(found: Prediction, warnings: Sequence[str]) -> Prediction:
-    return replace(found, warnings=(*warnings, *found.warnings))
+    """They come before all others, but for the one that calls the card an estimate."""
+    in_order = sorted((*warnings, *found.warnings), key=lambda text: findings.ESTIMATE not in text)
+    return replace(found, warnings=tuple(in_order))
 
 
 def about_settings(

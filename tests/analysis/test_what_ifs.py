@@ -100,9 +100,7 @@ def test_an_uneven_loop_in_double_precision_slows_too():
 
 
 def test_a_move_warns_of_double_precision_only_where_it_was_not_counted():
-    assert said(
-        gpusim.predict(program(A, a=ARITHMETIC), on="rtx4090"), "float64 may be up to 35 times slower"
-    )
+    assert said(gpusim.predict(program(A, a=ARITHMETIC), on="rtx4090"), "times slower on the rtx4090")
     assert not said(gpusim.predict(program(A, a=ARITHMETIC), on="h200"), "float64")
     assert not said(gpusim.predict(program(A, a=with_doubles(ARITHMETIC, 0)), on="rtx4090"), "float64")
 
@@ -215,8 +213,9 @@ def test_a_sweep_goes_through_cards_in_any_process():
 
 
 def test_a_sweep_speaks_of_the_move_once_and_takes_names_as_they_are_sold():
-    (warning,) = said(gpusim.sweep("cg", vary={"on": "h100,h200,RTX 4090,Tesla T4"}), "is moved")
-    assert "float64" in warning and "on the rtx4090" in warning
+    found = gpusim.sweep("cg", vary={"on": "h100,h200,RTX 4090,Tesla T4"})
+    assert len(said(found, "is moved")) == 1
+    assert ["on the rtx4090" in text for text in said(found, "float64")] == [True]
 
 
 def test_a_sweep_explains_a_rewrite_that_goes_the_wrong_way():

@@ -7,6 +7,7 @@ import sys
 import pytest
 from rich.console import Console
 
+from gpusim.api import inputs
 from gpusim.errors import GpusimError
 from gpusim.importers.traces import import_trace, unpack
 from gpusim.importers.traces.names import (
@@ -90,6 +91,25 @@ def export(path, graph=False):
     database.commit()
     database.close()
     return path
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "TARGET_INFO_GPU AS SELECT 0 id, 'NVIDIA GeForce RTX 3080' name, 8 computeMajor, 6 computeMinor, 68 smCount, "
+        "1740000000 clockRate, 760000000000 memoryBandwidth",
+        "TARGET_INFO_GPU AS SELECT 0 deviceId, 'NVIDIA GeForce RTX 3080' name; CREATE TABLE TARGET_INFO_CUDA_GPU AS "
+        "SELECT 0 deviceId, 8 computeCapabilityMajor, 6 computeCapabilityMinor, 68 numMultiprocessors, "
+        "1740000 coreClockRate, 760000000 globalMemoryBandwidth",
+    ],
+    ids=["new", "old"],
+)
+def test_an_export_describes_its_card(tmp_path, table):
+    database = sqlite3.connect(path := export(tmp_path / "trace.sqlite"))
+    database.executescript(f"DROP TABLE TARGET_INFO_GPU; CREATE TABLE {table}")
+    database.close()
+    card = inputs.read(path, None).profile
+    assert (card["sm_count"], card["clock"], card["memory_bandwidth"]) == (68, 1740, 0.85 * 760)
 
 
 def test_kineto_reads_the_same_however_it_is_stored(tmp_path):

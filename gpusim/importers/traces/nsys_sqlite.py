@@ -19,6 +19,15 @@ from gpusim.importers.traces.unpack import check_size, chunks, is_packed
 from gpusim.progress import Progress, part_of
 
 HOW_TO_RECORD = f"record with `{NSYS_PROFILE} PROGRAM`"
+# The columns that describe a card, and the unit of its clock and bandwidth. Older exports have the first table.
+_CARD_TABLES = {
+    "TARGET_INFO_CUDA_GPU": (
+        "deviceId computeCapabilityMajor computeCapabilityMinor numMultiprocessors l2CacheSize coreClockRate "
+        "globalMemoryBandwidth",
+        1000,
+    ),
+    "TARGET_INFO_GPU": ("id computeMajor computeMinor smCount l2CacheSize clockRate memoryBandwidth", 1),
+}
 _PREFIX = "CUPTI_ACTIVITY_KIND_"
 _PLACE = ("start", "end", "correlationId", "streamId", "deviceId", "globalPid")
 _NO_ID = 2**32 - 1
@@ -148,21 +157,11 @@ class _Export:
         return self._by_device({gpu: str(name) for gpu, name in rows if name})
 
     def _card_properties(self) -> dict[int, dict[str, float]]:
-        columns = [
-            "id",
-            "computeMajor",
-            "computeMinor",
-            "smCount",
-            "l2CacheSize",
-            "clockRate",
-            "memoryBandwidth",
-        ]
         by_gpu = {
             gpu: {"major": major, "minor": minor, "sm_count": sms, "l2_size": l2_bytes}
-            | {"clock": clock_hz / 1e6, "memory_bandwidth": bytes_per_s / 1e9}
-            for gpu, major, minor, sms, l2_bytes, clock_hz, bytes_per_s in self._rows(
-                "TARGET_INFO_GPU", columns
-            )
+            | {"clock": clock * unit / 1e6, "memory_bandwidth": bandwidth * unit / 1e9}
+            for table, (columns, unit) in _CARD_TABLES.items()
+            for gpu, major, minor, sms, l2_bytes, clock, bandwidth in self._rows(table, columns.split())
             if major
         }
         return self._by_device(by_gpu)
