@@ -48,6 +48,7 @@ class ModelErrors:
         if rewritten.texts and workload.observed:
             overlapped = max(0.0, _share_overlapped(workload) - self._overlapped_share)
             nodes = max(0, _kernels_in_graphs(workload) - self._graph_kernels)
+            nodes += max(0, _dependent_launches(workload) - _dependent_launches(self.program))
         # Only the nodes on the critical path count.
         nodes_us = min(nodes, card_us / (self.card["empty_kernel"] or 1)) * self.card["graph_node_error"]
         contended = self._contended_share if rewritten.texts else 0.0
@@ -105,7 +106,7 @@ def _is_told(kernel: Kernel) -> bool:
 
 
 def _share_overlapped(workload: Workload) -> float:
-    """The share of the kernels that start with no ordinary boundary: dependent launches, and stages after a barrier."""
+    """The share of the kernels that are stages between grid barriers."""
     everything = overlapped = 0
     for step, times in counted(workload.steps):
         if isinstance(step, Launch):
@@ -113,8 +114,14 @@ def _share_overlapped(workload: Workload) -> float:
             has_barriers = kernel.joined == "barrier"
             turns = times * (kernel.passes * len(kernel.stages) if has_barriers else 1)
             everything += turns
-            overlapped += turns * (has_barriers or step.dependent)
+            overlapped += turns * has_barriers
     return overlapped / max(1, everything)
+
+
+def _dependent_launches(workload: Workload) -> int:
+    return sum(
+        times for step, times in counted(workload.steps) if isinstance(step, Launch) and step.dependent
+    )
 
 
 def _kernels_in_graphs(workload: Workload) -> int:

@@ -336,7 +336,7 @@ _ERRORS = [
     _error("rewrite_error", 0.12, "",
            "the model's error on measured kernels that a rewrite changes, merges or splits"),
     _error("overlap_error", 0.2, "",
-           "the model's error on the card's time after a rewrite adds dependent launches or grid barriers"),
+           "the model's error on the card's time after a rewrite adds grid barriers"),
     _error("contention_error", 0.25, "",
            "the model's error, after a rewrite, on the time for which a kernel's atomics queue for a few addresses"),
     _error("graph_node_error", 0.15, "us", "the model's error on the time of a measured kernel inside a graph"),

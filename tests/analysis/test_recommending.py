@@ -158,7 +158,7 @@ def test_dependent_launches_and_barriers_are_less_sure_than_a_graph():
         low, high = next(row for name, row in found.items() if name.startswith(start)).interval_us
         return high / low
 
-    assert width("graph:") < 1.3 < 1.6 < min(width("dependent-launch + graph"), width("persistent"))
+    assert width("graph:") < width("dependent-launch + graph") < 1.3 < 1.6 < width("persistent")
 
 
 def test_of_two_rows_that_gain_alike_the_one_that_is_quicker_to_set_up_wins():
