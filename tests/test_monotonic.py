@@ -79,28 +79,18 @@ def but_for_ripple(times_us):
     return pytest.approx(times_us, rel=0.015, abs=5 * 0.15)
 
 
-def demands(kernel, key):
-    if key != "grid":
-        sizes = {"registers": (16, 32, 40, 48, 64), "shared_memory": (0, 8000, 20_000, 48_000, 200_000)}
-        return [{key: size} for size in sizes[key]]
-    # Bytes and flops are totals, so they grow along with the grid.
-    grids = [round(kernel.blocks * factor) for factor in (1, 1.1, 1.5, 2, 4)]
-    return [
-        {"grid": grid, "bytes_read": kernel.traffic_bytes * grid // kernel.blocks}
-        | {"flops": kernel.flops * grid / kernel.blocks}
-        for grid in grids
-    ]
+DEMANDS = {
+    "scale": (0.1, 0.7, 1, 1.1, 1.5, 2, 4, 100),
+    "kernels.k0.registers": (16, 32, 40, 48, 64),
+    "kernels.k0.shared_memory": (0, 8000, 20_000, 48_000, 200_000),
+}
 
 
 @pytest.mark.parametrize("is_timed", [True, False], ids=["timed", "estimated"])
-@pytest.mark.parametrize("key", ["grid", "registers", "shared_memory"])
+@pytest.mark.parametrize("key", DEMANDS)
 def test_a_kernel_that_demands_more_is_never_faster(key, is_timed):
     for seed in SEEDS:
-        workload = one_kernel(f"{key} {seed}", is_timed)
-        settings = [
-            {f"kernels.k0.{field}": value for field, value in fields.items()}
-            for fields in demands(workload.kernels["k0"], key)
-        ]
+        workload, settings = one_kernel(f"{key} {seed}", is_timed), [{key: one} for one in DEMANDS[key]]
         predictor = Predictor(workload, H100)
         found_us = [predictor.with_changes(Changes.parse(one)).estimate().time_us for one in settings]
         assert found_us == but_for_ripple(sorted(found_us)), seed

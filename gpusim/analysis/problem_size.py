@@ -1,7 +1,7 @@
 """The what-if `scale`: the same program on more or less data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -32,7 +32,8 @@ def scaled(workload: Workload, factor: float) -> Workload:
     if factor == 1:
         return workload
     larger = {name: _kernel(kernel, factor) for name, kernel in _growing(workload).items()}
-    steps = map_steps(workload.steps, lambda step: [_step(step, factor, workload)])
+    split = {name for name, kernel in larger.items() if workload.whole(name).blocks == 1 < kernel.blocks}
+    steps = map_steps(workload.steps, lambda step: [_with_wider_needs(_step(step, factor, workload), split)])
     return replace(workload, kernels={**workload.kernels, **larger}, steps=steps)
 
 
@@ -93,13 +94,11 @@ def _kernel(kernel: Kernel, factor: float) -> Kernel:
         if (threads := math.ceil(len(kernel.items) * factor)) > MOST_THREADS:
             raise GpusimError(f"that gives {threads:,} threads with items; the limit is {MOST_THREADS:,}")
         return with_items(kernel, Items(np.resize(kernel.items.counts, threads)))
-    # A cooperative grid keeps its size, and its stages grow.
-    keeps_grid = kernel.grid is None or kernel.joined == "barrier"
-    return kernel.changed(
-        grid=kernel.grid if keeps_grid else max(1, round(kernel.blocks * factor)),
-        children=tuple(replace(child, count=child.count * factor) for child in kernel.children),
-        **_totals(kernel, factor),
-    )
+    children = tuple(replace(child, count=child.count * factor) for child in kernel.children)
+    if kernel.grid is None or kernel.joined == "barrier":
+        return kernel.changed(children=children)  # Its stages grow.
+    grid = max(1, round(kernel.blocks * factor))
+    return kernel.changed(grid=grid, children=children, **_totals(kernel, grid / kernel.blocks))
 
 
 def _totals(kernel: Kernel, factor: float) -> dict[str, float]:
@@ -107,6 +106,14 @@ def _totals(kernel: Kernel, factor: float) -> dict[str, float]:
         key: round(parse_bytes(getattr(kernel, key)) * factor) for key in ("bytes_read", "bytes_written")
     }
     return {**sizes, "flops": kernel.flops * factor}
+
+
+def _with_wider_needs(step: Step, split: Container[str]) -> Step:
+    """What stayed within a kernel's only block may cross blocks once there are several."""
+    if not (isinstance(step, Launch) and step.needs and step.kernel in split):
+        return step
+    needs = (replace(need, scope="grid") if need.scope == "block" else need for need in step.needs)
+    return replace(step, needs=tuple(needs))
 
 
 def _size(size: int | str, factor: float) -> int | str:

@@ -5,7 +5,7 @@ from pytest import approx
 
 import gpusim
 from gpusim import Copy, GpusimError, Host, Kernel, Launch, Readback, Repeat, Workload
-from gpusim.workload import Child
+from gpusim.workload import Child, Need
 from tests.toy_card import program, toy_card
 
 A = Launch("a")
@@ -36,6 +36,13 @@ def test_the_answer_names_what_does_not_grow():
 
 def test_a_program_of_single_blocks_grows():
     assert scaled(program(A, a=LAST_SUM), 5).workload.kernels["a"].blocks == 5
+
+
+def test_kernels_that_shared_one_block_cannot_be_fused_once_they_have_more():
+    pair = program(A, Launch("b", needs=[Need("a", "block")]), a=LAST_SUM, b=LAST_SUM)
+    assert len(gpusim.predict(pair, "fuse", profile=CARD).workload.steps) == 1
+    with pytest.raises(gpusim.NotPossible, match="other blocks"):
+        gpusim.predict(pair, "fuse", profile=CARD, set={"scale": 5})
 
 
 def test_there_are_more_rows_and_more_children_but_no_longer_ones():
