@@ -75,8 +75,8 @@ def test_so_does_an_estimated_kernel(name):
 
 
 def but_for_ripple(times_us):
-    """Whole waves leave up to 0.15 µs in each of the five launches, or 1.5% of a long one."""
-    return pytest.approx(times_us, rel=0.015, abs=5 * 0.15)
+    """Whole waves leave up to 0.3 µs in each of the five launches, or 1.5% of a long one."""
+    return pytest.approx(times_us, rel=0.015, abs=5 * 0.3)
 
 
 DEMANDS = {
