@@ -6,6 +6,7 @@ import numpy as np
 from numba import cuda, float32
 
 from calibration.programs import loops
+from calibration.programs.cuda_c import cooperative
 from calibration.programs.program import THREADS, Program, Run, Variant, blocks_for
 from calibration.programs.threads import advance, block_sum
 from calibration.runtime import (
@@ -147,6 +148,57 @@ def persistent(system: System) -> Run:
     return lambda: solve[blocks, THREADS, system.stream](*arguments)
 
 
+SOLVE_IN_C = f"""
+#include <cooperative_groups.h>
+__device__ float block_sum(float value) {{
+    __shared__ float of_warps[32];
+    for (int distance = 16; distance; distance /= 2) value += __shfl_down_sync(~0u, value, distance);
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        for (int warp = 1; warp < blockDim.x / 32; warp++) value += of_warps[warp];
+    return value;
+}}
+extern "C" __global__ void solve(float* x, float* b, float* r, float* sums, float* norm, int size, int iterations) {{
+    cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+    const int first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
+    const int bands[] = {{{", ".join(map(str, BANDS))}}};
+    for (int iteration = 0; iteration < iterations; iteration++) {{
+        for (int row = first; row < size; row += stride) {{
+            float value = b[row] - {DIAGONAL}f * x[row];
+            for (int distance : bands) {{
+                if (row >= distance) value += x[row - distance];
+                if (row + distance < size) value += x[row + distance];
+            }}
+            r[row] = value;
+        }}
+        grid.sync();
+        float mine = 0;
+        for (int row = first; row < size; row += stride) mine += r[row] * r[row];
+        mine = block_sum(mine);
+        if (threadIdx.x == 0) sums[blockIdx.x] = mine;
+        grid.sync();
+        if (blockIdx.x == 0) {{
+            mine = 0;
+            for (int block = threadIdx.x; block < gridDim.x; block += blockDim.x) mine += sums[block];
+            mine = block_sum(mine);
+            if (threadIdx.x == 0) *norm = mine;
+        }}
+        grid.sync();
+        for (int row = first; row < size; row += stride) x[row] += r[row] / {DIAGONAL}f;
+        grid.sync();
+        if (*norm <= {SQUARED_TOLERANCE}f) break;
+    }}
+}}
+"""
+
+
+def persistent_in_c(system: System) -> Run:
+    arrays = system.x, system.b, system.r, system.sums, system.gauge
+    counts = np.int32(system.x.size), np.int32(system.iterations)
+    return cooperative(SOLVE_IN_C, "solve", (system.blocks,), (THREADS,), (*arrays, *counts))
+
+
 launch_residual = declare_launch("residual", "float32[::1], float32[::1], float32[::1]")
 launch_squares = declare_launch("squares", "float32[::1], float32[::1]")
 launch_total = declare_launch("total", "float32[::1], float32[::1]")
@@ -204,6 +256,7 @@ PROGRAM = Program(
             ["fuse", "graph-while"], lambda system: loops.graph_while(system, partial(iterate_fused, system))
         ),
         Variant(["persistent"], persistent),
+        Variant(["launcher:to=cuda", "persistent"], persistent_in_c),
         Variant(["device-loop"], device_loop, children=lambda system: 5 * system.iterations),
     ],
 )

@@ -1,5 +1,6 @@
 """Chooses the row to try first, and says what the choice turns on."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -79,7 +80,18 @@ def _pays(row: Row) -> bool:
 
 
 def _near_best(rows: Sequence[Row], ratio: float) -> list[Row]:
-    return [row for row in rows if _speedup(row) * ratio >= _speedup(rows[0])]
+    """The rows within a ratio of the first, and those that are as fast as it is if both are judged with caution."""
+    return [
+        row
+        for row in rows
+        if _speedup(row) * ratio >= _speedup(rows[0]) or _cautious_us(row) <= _cautious_us(rows[0])
+    ]
+
+
+def _cautious_us(row: Row) -> float:
+    """Halfway to the slow end of its interval: a time that the row should beat four times in five."""
+    assert row.time_us and row.interval_us
+    return math.sqrt(row.time_us * row.interval_us[1])
 
 
 def _effort(workload: Workload, row: Row) -> int:
@@ -99,7 +111,8 @@ def _why(workload: Workload, chosen: Row, fastest: Row, repaid: Sequence[Row]) -
     if chosen.safety == CHECKED and fastest.safety != CHECKED:
         return f"{lead} not all of its conditions could be checked."
     if _effort(workload, fastest) > _effort(workload, chosen):
-        return f"{lead} is more work."
+        less_sure = ", and its time is less certain" * (_cautious_us(fastest) > _cautious_us(chosen))
+        return f"{lead} is more work{less_sure}."
     return f"{lead} takes longer to set up."
 
 

@@ -43,6 +43,13 @@ def test_more_work_is_recommended_only_for_a_clearly_larger_gain(graph_gap, expe
     assert (found.rewrites[0].name, found.recommended) == ("persistent", expected)
 
 
+def test_a_larger_gain_for_more_work_must_also_be_sure():
+    workload = replace(program(Repeat(100, [KNOWN] * 8)), observed=True)
+    found = compare(workload, only=["graph", "persistent"], graph_kernel=3, overlap_error=0.4)
+    assert (found.rewrites[0].name, found.recommended) == ("persistent", "graph")
+    assert "is more work, and its time is less certain" in found.why
+
+
 def test_a_row_that_may_give_wrong_results_loses_to_a_slower_one_that_cannot():
     def choice(use):
         workload = program(Repeat(100, [KNOWN, Readback(0, pinned=True, use=use)]))

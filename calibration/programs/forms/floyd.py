@@ -1,11 +1,11 @@
 """The pivot is the loop's index, so a graph of less than the whole loop needs a counter on the card."""
 
-import math
 import sys
 
 import numpy as np
 from numba import cuda
 
+from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.numba_loops import Call, Loop
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, graphs
 from calibration.programs.program import Run
@@ -51,18 +51,6 @@ extern "C" __global__ void all_pivots(float* d, int n) {
 """
 
 
-def persistent_in_c(d: Array) -> Run:
-    import cupy
-
-    kernel = cupy.RawKernel(ALL_PIVOTS_IN_C, "all_pivots", enable_cooperative_groups=True)
-    (columns, rows), arguments = script.grid_for(SIZE), (cupy.asarray(d), np.int32(SIZE))
-    each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
-        kernel.kernel.ptr, math.prod(script.BLOCK), 0
-    )
-    rows = min(rows, each * cupy.cuda.Device().attributes["MultiProcessorCount"] // columns)
-    return lambda: kernel((columns, rows), script.BLOCK, arguments)
-
-
 class Floyd(Forms):
     names = (
         *graphs(10, 32, 100, SIZE),
@@ -83,7 +71,7 @@ class Floyd(Forms):
         if plan.is_plain:
             return lambda: script.solve(d)
         if "persistent" in plan and plan.launcher:
-            return persistent_in_c(d)
+            return cooperative(ALL_PIVOTS_IN_C, "all_pivots", grid, block, (d, np.int32(SIZE)))
         if "persistent" in plan:
             rows = blocks_that_fit(all_pivots, grid[0] * grid[1], block, d) // grid[0]
             return Call(all_pivots, (grid[0], rows), block, (d,)).launch

@@ -25,6 +25,7 @@ class Cooling(Forms):
         f"allocate-once + {name}"
         for name in (
             "graph",
+            "graph:unroll=10",
             "dependent-launch + graph",
             "graph-while",
             "launcher:to=cupy",
