@@ -39,21 +39,25 @@ class ModelErrors:
             "compiler": time_us * rewritten.compiled_share * self.card["compiler_error"],
             "waiting": (parts_us["waiting"] + parts_us["gaps"]) * self.card["latency_error"],
             "card": told_us * self.card["model_error"],
-            **self._of_launching(rewritten, parts_us["kernels"] + parts_us["gaps"]),
+            **self._of_launching(rewritten, parts_us["kernels"], parts_us["gaps"]),
         }
 
-    def _of_launching(self, rewritten: Rewritten, card_us: float) -> dict[str, float]:
+    def _of_launching(self, rewritten: Rewritten, kernels_us: float, gaps_us: float) -> dict[str, float]:
         """The errors that come with a new way of launching kernels that were timed one by one."""
         workload, overlapped, nodes = rewritten.workload, 0.0, 0
-        if rewritten.texts and workload.observed:
+        card_us = kernels_us + gaps_us
+        if rewritten.texts:
             overlapped = max(0.0, _share_overlapped(workload) - self._overlapped_share)
             nodes = max(0, _kernels_in_graphs(workload) - self._graph_kernels)
             nodes += max(0, _dependent_launches(workload) - _dependent_launches(self.program))
         # Only the nodes on the critical path count.
-        nodes_us = min(nodes, card_us / (self.card["empty_kernel"] or 1)) * self.card["graph_node_error"]
+        each_us = self.card["graph_node_error" if workload.observed else "graph_node_drift"]
+        nodes_us = min(nodes, card_us / (self.card["empty_kernel"] or 1)) * each_us
         contended = self._contended_share if rewritten.texts else 0.0
         return {
-            "overlap": card_us * overlapped * self.card["overlap_error"],
+            "overlap": (card_us if workload.observed else kernels_us)
+            * overlapped
+            * self.card["overlap_error"],
             "graph nodes": nodes_us,
             "atomics": card_us * contended * self.card["contention_error"],
         }

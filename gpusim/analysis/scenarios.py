@@ -25,7 +25,7 @@ def _direction(parameter: Parameter) -> int:
     if parameter.factor == "host calls":
         # What the calls have in common is the host's speed; beyond that, some are slower and some faster.
         return random.Random(parameter.name).choice((-1, 1))
-    return -1 if parameter.rate else 1
+    return -1 if parameter.rate and not parameter.offsets_delays else 1
 
 
 _MOVED = [(name, _direction(one), one.moves) for name, one in PARAMETERS.items() if one.moves]

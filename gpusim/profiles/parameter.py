@@ -45,6 +45,8 @@ class Parameter:
     also: Move | None = None
     # It falls as its factor rises: it speeds the card up, or the fit trades it against a delay.
     rate: bool = False
+    # Such a rate that is higher on the machines whose delays are longer, and so rises with its factor after all.
+    offsets_delays: bool = False
     # The floor, the time with no launch overhead, is taken without it, or without what exceeds another parameter.
     overhead: bool = False
     overhead_above: str = ""

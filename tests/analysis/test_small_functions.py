@@ -23,3 +23,12 @@ def test_the_interval_allows_for_a_stack_frame_until_the_workload_rules_one_out(
 def test_a_known_stack_frame_makes_outline_slower():
     rows = {row.name: row for row in gpusim.compare(with_inlined(Function(1, 200, 32))).rewrites}
     assert rows["outline"].verdict == "slower" and rows["outline"].speedup < 0.5
+
+
+def test_an_outlined_kernel_is_less_sure_than_the_kernel_as_it_stands():
+    kernel = Kernel(grid=132, block=256, instructions=1e6, code_size=20_000, inlined=Function(10, 2000))
+    workload = Workload(kernels={"k": kernel}, steps=[Launch("k")])
+    (low, high), (new_low, new_high) = (
+        gpusim.predict(workload, one).interval_us for one in ([], ["outline"])
+    )
+    assert new_high / new_low > 1.15 * high / low
