@@ -56,13 +56,16 @@ def calibrate(
     require_gpu("calibrating")
     from calibration.fitting.measurements import SUFFIX
     from calibration.measure import measure
+    from calibration.uneven.measure import measure_short_set
 
     name = name or f"my-{short_name(_card_name())}{'-quick' * quick}"
     samples = _new_file(name, SUFFIX)
     try:
         measure(samples, _while_measuring(progress), quick)
+        uneven = [] if quick else measure_short_set(_new_file(name, f".uneven{SUFFIX}"))
         return fit(
             samples,
+            *uneven,
             name=name,
             output=output,
             executor=executor,

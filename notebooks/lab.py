@@ -137,6 +137,14 @@ def winners() -> Figure:
     """Which form of an uneven loop is fastest on the card, by the model and as measured, over skew and item cost."""
     found = measurements.read_measurements(scoring.SAMPLES)
     forms = [one for one in timed_forms(found.series, found.skipped) if "stream" not in one.form.options]
+    # Not every body was timed on every distribution, so the map has a part in which all pairs were.
+    timed = {one[:2] for one in forms}
+    bodies = {body for name, body in timed if name == "few giants"}
+    forms = [
+        one
+        for one in forms
+        if one.body in bodies and all((one.distribution, body) in timed for body in bodies)
+    ]
     plain = {(one.distribution, one.body): one for one in forms if one.form == PLAIN}
     counts = {name: one.plain.items.counts for (name, _), one in plain.items()}
     skews = {name: lengths.max() / lengths.mean() for name, lengths in counts.items()}

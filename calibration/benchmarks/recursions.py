@@ -1,5 +1,6 @@
 """Real recursions, which are timed with children and with one grid from the host for each generation."""
 
+from itertools import product
 from typing import NamedTuple
 
 
@@ -28,3 +29,18 @@ RECURSIONS = [
         for roots, size in ((1, 6_000), (1, 100_000), (64, 3_000), (32, 45_000))
     ),
 ]
+
+
+class Crowd(NamedTuple):
+    """More children than may run at once, each of one block. Their `steps` are arithmetic, or read a small table."""
+
+    children: int
+    steps: int
+    reads: bool
+
+    def __str__(self) -> str:
+        return f"{self.children} children of {self.steps} {'reads' if self.reads else 'roots'}"
+
+
+CROWDS = [Crowd(*one) for one in product((400, 1800), (150, 400, 1200), (False, True))]
+CROWDING_BLOCK = 32

@@ -5,6 +5,7 @@ The fit uses only the pairs whose distribution and body are both seen. The other
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -12,9 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 Lengths = NDArray[np.int64]
-SEEN_BODIES = ("stream", "gather", "wide gather", "series", "store")
-UNSEEN_BODIES = ("force", "search", "waves")
+SEEN_BODIES = (
+    *("stream", "gather", "wide gather", "far gather", "nearby", "lookup", "force", "dot", "search"),
+    *("store", "scatter", "series", "waves", "divide", "bounce"),
+)
+UNSEEN_BODIES = ("attention", "springs", "probe", "horner", "copy", "escape")
 BODIES = (*SEEN_BODIES, *UNSEEN_BODIES)
+SEARCH_BODIES = ("gather", "scatter", "attention")
+NOT_SUMMED = ("store", "copy")
 _MOST_CHILDREN = 16_000
 _deviations = np.vectorize(NormalDist().inv_cdf)
 
@@ -47,18 +53,54 @@ DISTRIBUTIONS = {
     "few short": Distribution(9_000, lambda q: 2 + 40 * q),
     "few long": Distribution(1_500, lambda q: 1_000 + 4_000 * q),
     "sorted power law": Distribution(40_000, lambda q: np.minimum(8 / q**0.95, 90_000), is_sorted=True),
-    "exponential": Distribution(100_000, lambda q: -60 * np.log(q), False),
-    "two kinds": Distribution(250_000, lambda q: np.where(q < 0.003, 3_000 + 1e6 * q, 8 * q), False),
-    "wide log-normal": Distribution(300_000, lambda q: np.exp(1.2 + 1.9 * _deviations(q)), False),
+    "exponential": Distribution(100_000, lambda q: -60 * np.log(q)),
+    "two kinds": Distribution(250_000, lambda q: np.where(q < 0.003, 3_000 + 1e6 * q, 8 * q)),
+    "wide log-normal": Distribution(300_000, lambda q: np.exp(1.2 + 1.9 * _deviations(q))),
+    "mostly empty": Distribution(200_000, lambda q: np.where(q < 0.02, 0.5 / q**0.75, 0)),
+    "Weibull": Distribution(60_000, lambda q: 14 * (-np.log(q)) ** 2.6, False),
+    "many giants": Distribution(80_000, lambda q: np.where(q < 7e-4, 20_000 + 4e7 * q, 20 * q), False),
+    "small power law": Distribution(20_000, lambda q: 3 / q**0.7, False),
+    "bell": Distribution(220_000, lambda q: np.maximum(0, 24 + 7 * _deviations(q)), False),
 }
+# A search through one distribution's rows. Each level has those that are found between two ranks.
+_SEARCHED, _RANKS = "power law", (0, 1, 20, 1_200, 35_000, 82_000, 89_600, 89_990, 90_000)
+LEVELS = {f"level {number}": ranks for number, ranks in enumerate(pairwise(_RANKS))}
 
 
 @cache
 def lengths(name: str) -> Lengths:
+    if name in LEVELS:
+        whole = lengths(_SEARCHED)
+        # A row with more edges tends to be found sooner.
+        ranks = np.argsort(np.argsort(scrambled(2 * len(whole))[len(whole) :] / (whole + 1), kind="stable"))
+        return np.where((LEVELS[name][0] <= ranks) & (ranks < LEVELS[name][1]), whole, 0)
     rows, length, _, is_sorted = DISTRIBUTIONS[name]
     places = np.arange(rows) if is_sorted else np.argsort(scrambled(rows))
     found: Lengths = length((places + 0.5) / rows).astype(np.int64)
     return found
+
+
+def _in_turn(bodies: tuple[str, ...], distributions: list[str], every: int) -> dict[str, list[str]]:
+    """Each body gets one distribution in `every`, since all pairs would take too long."""
+    return {body: distributions[number % every :: every] for number, body in enumerate(bodies)}
+
+
+def plan(is_short: bool) -> dict[str, list[str]]:
+    """The distributions on which each body is timed. The short plan is part of every full calibration."""
+    if is_short:
+        bodies = "gather", "wide gather", "force", "store", "waves"
+        return {body: ["log-normal", "uniform", "all short", "two kinds"] for body in bodies}
+    seen, unseen = (
+        [name for name, one in DISTRIBUTIONS.items() if one.is_seen == wanted] for wanted in (True, False)
+    )
+    parts = [
+        _in_turn(SEEN_BODIES, seen, 2),
+        _in_turn(SEEN_BODIES, unseen, 4),
+        _in_turn(UNSEEN_BODIES, seen, 2),
+        _in_turn(UNSEEN_BODIES, unseen, 1),
+        _in_turn(SEARCH_BODIES, list(LEVELS), 1),
+    ]
+    return {body: [name for part in parts for name in part.get(body, ())] for body in BODIES}
 
 
 class Form(NamedTuple):
@@ -74,8 +116,8 @@ class Form(NamedTuple):
 PLAIN = Form("plain", {})
 
 
-def forms(distribution: str) -> list[Form]:
-    counts = lengths(distribution)
+def forms(distribution: str, with_children: bool = True) -> list[Form]:
+    counts = lengths(_SEARCHED if distribution in LEVELS else distribution)
     thresholds = [one for one in (16, 64, 256, 1024, 4096) if one < counts.max()] or [8]
     # Thresholds that hand over the same rows are one form.
     over = {int((counts > one).sum()): one for one in thresholds}
@@ -96,7 +138,7 @@ def forms(distribution: str) -> list[Form]:
         *(Form("spread", {"over": group}) for group in ("warp", "block")),
         *(Form("work-list", {"threshold": one}) for one in over.values()),
         Form("flatten", {}),
-        *(Form("device-children", options) for options in children),
+        *(Form("device-children", options) for options in children if with_children),
     ]
 
 

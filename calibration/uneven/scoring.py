@@ -5,24 +5,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 
 from calibration.benchmarks.recursions import RECURSIONS, Recursion
-from calibration.benchmarks.uneven_rows import PLAIN, SEEN_BODIES
-from calibration.benchmarks.uneven_samples import Timed, timed_forms
+from calibration.benchmarks.uneven_rows import LEVELS, PLAIN, SEARCH_BODIES, SEEN_BODIES
+from calibration.benchmarks.uneven_samples import Timed, crowds, timed_forms
 from calibration.fitting.measurements import BUILT_IN, Measurements, read_measurements
 from calibration.fitting.uneven_fit import card_us
 from gpusim import rewrites
 from gpusim.cost.pricing import Pricer
 from gpusim.engine import simulate
 from gpusim.engine.device_runtime import sufficient_limit
+from gpusim.importers.scripts.uneven_loops import most_of_each
 from gpusim.profiles import Profile, find_profile
-from gpusim.units import time_text
+from gpusim.units import parse_bytes, time_text
 from gpusim.workload import Arguments, Child, Kernel, Launch, Sync, Workload, sharing
 from gpusim.workload.steps import WHOLE_DEVICE
 
@@ -45,6 +47,8 @@ def family(timed: Timed) -> str:
 
 def group(timed: Timed) -> str:
     """What the fit has not seen of this loop, if anything."""
+    if timed.distribution in LEVELS:
+        return "searches"
     return "fitted" if timed.is_seen else "new rows" if timed.body in SEEN_BODIES else "new bodies"
 
 
@@ -53,8 +57,14 @@ def on_the_card(forms: Iterable[Timed], profile: Profile) -> list[Scored]:
     return [Scored(one, median(one.card_us), card_us(one.kernels(), pricer)) for one in forms]
 
 
+def _warm(profile: Profile) -> Profile:
+    """The benchmarks are repeated without a pause."""
+    return profile.with_values(numba_cold=0)
+
+
 def from_numba(forms: Iterable[Timed], profile: Profile) -> Iterator[Scored]:
     """The launches and a sync, as the rewrite gives them. The model is not told the host's speed."""
+    profile = _warm(profile)
     for one in forms:
         workload = Workload(
             launcher="numba", kernels={"rows": one.plain}, steps=[Launch("rows"), Sync(WHOLE_DEVICE)]
@@ -68,6 +78,34 @@ def choices(scored: Sequence[Scored]) -> Iterator[tuple[Scored, Scored]]:
     for _, alike in groupby(scored, key=lambda one: (one.timed.distribution, one.timed.body)):
         forms = list(alike)
         yield min(forms, key=lambda one: one.predicted_us), min(forms, key=lambda one: one.real_us)
+
+
+def searches(found: Measurements) -> Iterator[Timed]:
+    """The mean level of a search in each form, with the one kernel by which a study would describe all its levels."""
+    timed = list(timed_forms(found.series, found.skipped, LEVELS))
+    for body in SEARCH_BODIES:
+        by_form: dict[str, list[Timed]] = defaultdict(list)
+        for one in timed:
+            by_form[str(one.form)] += [one] * (one.body == body)
+        if len(plain := by_form[str(PLAIN)]) < len(LEVELS):
+            continue
+        kernels = [one.plain for one in plain]
+        counts = most_of_each([one.items.counts for one in kernels])
+        loop = max(kernels, key=lambda one: one.items.counts.sum()).loop
+        assert loop
+        whole = replace(
+            kernels[0],
+            items=counts,
+            loop=replace(loop, active=fmean(one.items.counts.sum() for one in kernels) / int(counts.sum())),
+            duration=time_text(fmean(median(one.durations_us[0]) for one in plain)),
+            bytes_read=round(fmean(parse_bytes(one.bytes_read) for one in kernels)),
+            bytes_written=round(fmean(parse_bytes(one.bytes_written) for one in kernels)),
+        )
+        for levels in by_form.values():
+            on_card_us, wall_us = np.mean(
+                [(median(one.card_us), median(one.wall_us)) for one in levels], axis=0
+            )
+            yield levels[0]._replace(plain=whole, card_us=[on_card_us], wall_us=[wall_us])
 
 
 def recursion_workload(recursion: Recursion, found: Measurements, profile: Profile) -> Workload:
@@ -96,7 +134,7 @@ def recursions(found: Measurements, profile: Profile) -> Iterator[tuple[str, str
                     str(one),
                     form,
                     median(found.series[f"{one}: {form}"]),
-                    simulate(described, profile).time_us,
+                    simulate(described, _warm(profile)).time_us,
                 )
 
 
@@ -106,7 +144,7 @@ def _figures(pairs: Iterable[tuple[float, float]]) -> list[str]:
 
 
 def report(found: Measurements, profile: Profile) -> Iterator[Table]:
-    forms = list(timed_forms(found.series, found.skipped))
+    forms = [*timed_forms(found.series, found.skipped), *searches(found)]
     ways = {
         "on the card": on_the_card(forms, profile),
         "from Numba": list(from_numba(forms, profile)),
@@ -115,7 +153,7 @@ def report(found: Measurements, profile: Profile) -> Iterator[Table]:
     errors = Table("Time", "Loops", "Forms", "Cases", "Median error", "90th percentile", "Worst", box=None)
     advice = Table("Time", "Loops", "Cases", "Choice within 15% of the best", "Worst loss", box=None)
     for way, scored in ways.items():
-        for loops in ("fitted", "new rows", "new bodies"):
+        for loops in ("fitted", "new rows", "new bodies", "searches"):
             chosen, families = [one for one in scored if group(one.timed) == loops], defaultdict(list)
             for one in (one for one in chosen if one.timed.form != PLAIN):
                 families[family(one.timed)].append((one.real_us, one.predicted_us))
@@ -124,6 +162,9 @@ def report(found: Measurements, profile: Profile) -> Iterator[Table]:
             losses = [choice.real_us / best.real_us for choice, best in choices(chosen)]
             near = sum(loss <= _NEAR_THE_BEST for loss in losses)
             advice.add_row(way, loops, str(len(losses)), str(near), f"{max(losses, default=1) - 1:.0%}")
+    pricer = Pricer(Workload(), profile)
+    if pairs := [(median(real_us), card_us(kernels, pricer)) for _, kernels, real_us in crowds(found.series)]:
+        errors.add_row("on the card", "crowds, fitted", "children", *_figures(pairs))
     timed = list(recursions(found, profile))
     for form in dict.fromkeys(form for _, form, _, _ in timed):
         errors.add_row(

@@ -1,9 +1,11 @@
-"""Times the forms of one loop body, or the recursions, in a process that has the card to itself meanwhile."""
+"""Times the forms of one loop body, or one other kind of benchmark, in a process that has the card to itself."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -13,24 +15,34 @@ from numba.cuda.dispatcher import _Kernel
 
 from calibration.benchmarks import uneven_rows
 from calibration.benchmarks.device_launches import ordered_fans
-from calibration.benchmarks.recursions import RECURSIONS
+from calibration.benchmarks.recursions import CROWDING_BLOCK, CROWDS, RECURSIONS
 from calibration.benchmarks.uneven_rows import DISTRIBUTIONS, PLAIN, Form, series_name
-from calibration.benchmarks.uneven_samples import SPAN_OF_NOTHING
+from calibration.benchmarks.uneven_samples import PAUSES, SPAN_OF_NOTHING, after_a_pause, loop_facts
 from calibration.fitting.measurements import Line, Series, Skipped, Timing, definition
 from calibration.programs import recursion, row_children, row_forms
-from calibration.programs.program import Run
+from calibration.programs.program import THREADS, Run
 from calibration.recording.activity import capture
 from calibration.recording.instrumenting.watcher import Watcher
 from calibration.runner.mockup import Mockup, Runner
-from calibration.runtime import compiled, pending_launch_limit, set_pending_launch_limit
+from calibration.runtime import (
+    FIRE_AND_FORGET,
+    compiled,
+    declare_launch,
+    link_children,
+    pending_launch_limit,
+    set_pending_launch_limit,
+)
 from calibration.runtime.driver import Array, checked, handle_of
 from calibration.uneven.bodies import BODIES
 from gpusim.importers.scripts.kernel_facts import LaunchFacts
+from gpusim.importers.scripts.loop_items import item_loop
 
 ROUNDS = 5
-_HOLD_US = 500
+_HOLD_US = 400
+# A form is timed up to three times, but not again once it has taken this long.
+_REPEATS, _ENOUGH_US = 3, 2500
 _CHECKED_ENTRIES = 100_000
-_WATCHING_S = 20
+_WATCHING_S, _LONGEST_WATCHED_ROW = 100, 1024
 
 
 @cuda.jit
@@ -45,6 +57,21 @@ def _spoil(y: Array, values: Array, entries: int) -> None:
         y[place] = -1
     for place in range(cuda.grid(1), entries, cuda.gridsize(1)):
         values[place] = -1
+
+
+@cuda.jit
+def _compare(found: Array, expected: Array, differences: Array) -> None:
+    """Summed one after another in single precision, a giant row is off by parts in a thousand."""
+    for place in range(cuda.grid(1), expected.size, cuda.gridsize(1)):
+        if not abs(found[place] - expected[place]) <= 1e-4 + 0.01 * abs(expected[place]):
+            differences[0] = 1
+
+
+def _samples_us(time_us: Callable[[], float]) -> list[float]:
+    found = [time_us()]
+    while len(found) < _REPEATS and sum(found) < _ENOUGH_US:
+        found.append(time_us())
+    return found
 
 
 class CardClock:
@@ -70,10 +97,9 @@ def _wall_us(run: Run) -> float:
     return (time.perf_counter_ns() - start_ns) / 1000
 
 
-def _durations_us(run: Run, times: int = 3) -> list[list[float]]:
+def _durations_us(run: Run) -> list[list[float]]:
     """For each kernel that `run` launches, its durations under the profiler."""
-    run()
-    cuda.synchronize()
+    times = len(_samples_us(partial(_wall_us, run)))
     with capture() as captured:
         for _ in range(times):
             run()
@@ -105,35 +131,46 @@ def _entries(body: str) -> tuple[Array, Array, Array]:
 
 
 class _Rows:
-    def __init__(self, distribution: str, body: str, stream: object) -> None:
-        self.name, self.loop = partial(series_name, distribution, body), BODIES[body].loop
-        self.lengths, self.stream = uneven_rows.lengths(distribution), stream
-        starts = cuda.to_device(np.concatenate([[0], self.lengths.cumsum()]))
-        self.arrays = (
-            starts,
-            *_entries(body),
-            cuda.device_array(len(self.lengths), np.dtype(str(self.loop.real))),
-        )
-        self.expected: Array = None
+    def __init__(self, lengths: Array, body: str, stream: object) -> None:
+        self.lengths, self.loop, self.stream = lengths, BODIES[body].loop, stream
+        starts = cuda.to_device(np.concatenate([[0], lengths.cumsum()]))
+        self.arrays = starts, *_entries(body), cuda.device_array(len(lengths), np.dtype(str(self.loop.real)))
+        self._expected: Array = None
+        self._differences = cuda.to_device(np.zeros(1, np.int32))
 
-    def result(self, run: Run) -> Array:
+    def agrees(self, run: Run) -> bool:
+        """Whether a form gives the result of the first that was run."""
         *_, values, _, y = self.arrays
         stored = 0 if self.loop.is_summed else min(_CHECKED_ENTRIES, int(self.lengths.sum()))
         _spoil[256, 256, self.stream](y, values, stored)
         run()
         cuda.synchronize()
-        return values[:stored].copy_to_host() if stored else y.copy_to_host()
+        found = values[:stored] if stored else y
+        if self._expected is None:
+            self._expected = cuda.to_device(found.copy_to_host())
+        self._differences[0] = 0
+        _compare[256, 256](found, self._expected, self._differences)
+        return not self._differences[0]
+
+
+def _in_short_rows(lengths: Array) -> Array:
+    """The same items. Watching a giant row takes seconds, and shows nothing more of an item."""
+    ends = lengths.cumsum()
+    cuts = np.arange(_LONGEST_WATCHED_ROW, ends[-1], _LONGEST_WATCHED_ROW)
+    cuts = cuts[lengths[np.searchsorted(ends, cuts)] > _LONGEST_WATCHED_ROW]
+    return np.diff(np.sort(np.concatenate([ends, cuts])), prepend=0)
 
 
 @dataclass
 class _Timed:
+    name: Callable[[object], str]
     rows: _Rows
     form: Form
     run: Run
     limit: int
 
 
-def _prepared(rows: _Rows, form: Form) -> _Timed:
+def _prepared(name: Callable[[object], str], rows: _Rows, form: Form) -> _Timed:
     makers: dict[str, Callable[..., Run]] = {
         "plain": row_forms.plain,
         "spread": row_forms.spread,
@@ -145,68 +182,62 @@ def _prepared(rows: _Rows, form: Form) -> _Timed:
     if form.name == "device-children":
         children = row_children.count_children(rows, options["threshold"], options.get("aggregate", ""))
     make = row_children.aggregated_children if "aggregate" in options else makers[form.name]
-    return _Timed(rows, form, make(rows.loop, rows, **options), pending_launch_limit(children))
+    return _Timed(name, rows, form, make(rows.loop, rows, **options), pending_launch_limit(children))
 
 
 class LoopBench:
     """Compiles all the forms of one body. `measure` then needs the card to itself."""
 
-    def __init__(self, body: str) -> None:
-        self.clock = CardClock()
-        everything = [(name, _Rows(name, body, self.clock.stream)) for name in DISTRIBUTIONS]
-        self.timed = [_prepared(rows, form) for name, rows in everything for form in uneven_rows.forms(name)]
+    def __init__(self, body: str, distributions: list[str], with_children: bool) -> None:
+        self.body, self.clock, self.timed = body, CardClock(), []
+        for name in distributions:
+            rows = _Rows(uneven_rows.lengths(name), body, self.clock.stream)
+            self.timed += [
+                _prepared(partial(series_name, name, body), rows, form)
+                for form in uneven_rows.forms(name, with_children)
+            ]
         self.timed.sort(key=lambda one: one.limit)
-        for one in {
-            (one.form.name, *one.form.options, one.form.options.get("over")): one
-            for one in reversed(self.timed)
+        few = _Rows(np.arange(64), body, self.clock.stream)
+        for form in {
+            (one.form.name, *one.form.options, one.form.options.get("over")): one.form for one in self.timed
         }.values():
-            one.rows.result(one.run)
+            few.agrees(_prepared(str, few, form).run)
         self.clock.span_us(lambda: None)
-        self.plain = [one for one in self.timed if one.form == PLAIN]
-        for one in self.plain:
-            one.rows.expected = one.rows.result(one.run)
 
     def watch(self) -> Iterator[Line]:
         """What `gpusim study` would see of the plain forms."""
         watcher = Watcher(most_s=_WATCHING_S)
-        for number, one in enumerate(self.plain):
-            launch = _watched(watcher, one.run, number)
+        for number, one in enumerate(one for one in self.timed if one.form == PLAIN):
+            rows = _Rows(_in_short_rows(one.rows.lengths), self.body, self.clock.stream)
+            launch = _watched(watcher, row_forms.plain(rows.loop, rows), number)
             if launch.unknown:
-                yield Skipped(one.rows.name("facts"), launch.unknown)
+                yield Skipped(one.name("facts"), launch.unknown)
                 continue
-            items = launch.loops[0].trips.total
             facts = {
-                "items": items,
-                "registers": compiled(
-                    row_forms.thread_a_row(one.rows.loop), *one.rows.arrays
-                ).regs_per_thread,
-                "bytes_read": sum(use.bytes_read for use in launch.arrays),
-                "bytes_written": sum(use.bytes_written for use in launch.arrays),
-                "instructions": sum(loop.instructions * loop.trips.total for loop in launch.loops) / items,
-                "loads": sum(loop.loads * loop.trips.total for loop in launch.loops) / items,
+                "items": [launch.loops[0].trips.total],
+                "registers": [compiled(row_forms.thread_a_row(rows.loop), *rows.arrays).regs_per_thread],
+                "bytes_read": [sum(use.bytes_read for use in launch.arrays)],
+                "bytes_written": [sum(use.bytes_written for use in launch.arrays)],
+                **loop_facts(item_loop(launch, 0)),
             }
-            yield from (
-                Series(one.rows.name(fact), [round(float(value), 2)]) for fact, value in facts.items()
-            )
+            yield from (Series(one.name(fact), list(map(float, values))) for fact, values in facts.items())
 
     def measure(self) -> Iterator[Line]:
         yield Series(SPAN_OF_NOTHING, [self.clock.span_us(lambda: None) for _ in range(ROUNDS)])
         for one in self.timed:
             set_pending_launch_limit(one.limit)
-            rows = one.rows
-            # Summed one after another in single precision, a giant row is off by parts in a thousand.
-            if not np.allclose(rows.result(one.run), rows.expected, rtol=0.01, atol=1e-4):
-                yield Skipped(rows.name(one.form), "its result differs from the plain form's")
-            yield Series(rows.name(one.form), [self.clock.span_us(one.run) for _ in range(ROUNDS)])
-            yield Series(rows.name(f"{one.form}, from Numba"), [_wall_us(one.run) for _ in range(3)])
+            if not one.rows.agrees(one.run):
+                yield Skipped(one.name(one.form), "its result differs from the plain form's")
+            yield Series(one.name(one.form), _samples_us(partial(self.clock.span_us, one.run)))
+            yield Series(one.name(f"{one.form}, from Numba"), _samples_us(partial(_wall_us, one.run)))
         set_pending_launch_limit(pending_launch_limit(0))
 
     def profile(self) -> Iterator[Line]:
         """Last, since a profiler slows the host even after it has stopped."""
         for one in self.timed:
-            if one.form.name in ("plain", "work-list", "flatten"):
-                for number, durations_us in enumerate(_durations_us(one.run, 2)):
-                    yield Series(one.rows.name(f"{one.form}, duration {number}"), durations_us)
+            if one.form.name in ("plain", "work-list"):
+                for number, durations_us in enumerate(_durations_us(one.run)):
+                    yield Series(one.name(f"{one.form}, duration {number}"), durations_us)
 
 
 class RecursionBench:
@@ -246,6 +277,97 @@ class RecursionBench:
         for one, runs in self.runs.items():
             for number, durations_us in enumerate(_durations_us(runs["host"])):
                 yield Series(f"{one}: duration {number}", durations_us)
+
+
+@cuda.jit
+def _nothing(one: Array, two: Array, three: Array, four: Array) -> None:
+    pass
+
+
+class PauseBench:
+    """Times launches and a sync after the host has slept, computed, or waited for the card."""
+
+    def __init__(self) -> None:
+        self.arrays = [cuda.device_array(1) for _ in range(4)]
+        self._launch(1)
+        self._pause("waiting", 0.01)
+
+    def _launch(self, launches: int) -> None:
+        for _ in range(launches):
+            _nothing[1, 32](*self.arrays)
+
+    def _pause(self, how: str, pause_ms: float) -> None:
+        end_s = time.perf_counter() + pause_ms / 1000
+        if how == "sleeping":
+            time.sleep(pause_ms / 1000)
+        elif how == "waiting":
+            _hold[1, 1](round(pause_ms * 1000))
+            cuda.synchronize()
+        while time.perf_counter() < end_s:
+            np.sort(np.sin(np.arange(20_000)))
+
+    def watch(self) -> Iterator[Line]:
+        return iter(())
+
+    def measure(self) -> Iterator[Line]:
+        for how, pause_ms, launches in PAUSES * ROUNDS:
+            run = partial(self._launch, launches)
+            yield Series(after_a_pause(launches, how, 0), [_wall_us(run) for _ in range(ROUNDS)][-1:])
+            self._pause(how, pause_ms)
+            yield Series(after_a_pause(launches, how, pause_ms), [_wall_us(run)])
+
+    profile = watch
+
+
+_launch_worker = declare_launch("worker", "float32[::1], int64, int64")
+
+
+@cuda.jit
+def _worker(table: Array, steps: int, reads: int) -> None:
+    total: Any = np.float32(cuda.threadIdx.x + 1)
+    if reads:
+        for step in range(steps):
+            total = math.sqrt(total + table[step])
+    else:
+        for _ in range(steps):
+            total = math.sqrt(total + total)
+    if total < 0:
+        table[0] = total
+
+
+@cuda.jit
+def _crowding(table: Array, children: int, steps: int, reads: int) -> None:
+    if cuda.grid(1) < children:
+        _launch_worker(1, THREADS, FIRE_AND_FORGET, table, steps, reads)
+
+
+class CrowdBench:
+    def __init__(self) -> None:
+        self.clock, parent = CardClock(), link_children(_crowding, {_launch_worker: _worker})
+        table, stream = (
+            cuda.to_device(np.ones(max(one.steps for one in CROWDS), np.float32)),
+            self.clock.stream,
+        )
+        self.runs = {}
+        for one in CROWDS:
+            crowd = parent[-(-one.children // CROWDING_BLOCK), CROWDING_BLOCK, stream]
+            work = one.steps, int(one.reads)
+            self.runs[one] = (
+                partial(crowd, table, one.children, *work),
+                partial(_worker[1, THREADS, stream], table, *work),
+            )
+        for run in self.runs[CROWDS[0]]:
+            self.clock.span_us(run)
+
+    def watch(self) -> Iterator[Line]:
+        return iter(())
+
+    def measure(self) -> Iterator[Line]:
+        for one, (run, _) in self.runs.items():
+            yield Series(str(one), [self.clock.span_us(run) for _ in range(ROUNDS)])
+
+    def profile(self) -> Iterator[Line]:
+        return (Series(f"{one}: duration", *_durations_us(alone)) for one, (_, alone) in self.runs.items())
 
 
 class FanBench:

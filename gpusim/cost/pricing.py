@@ -5,7 +5,18 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpusim.cost import barriers, blocks, calls, doubles, memory, scaling, traffic, uneven, uneven_pricing
+from gpusim.cost import (
+    barriers,
+    blocks,
+    calls,
+    doubles,
+    memory,
+    scaling,
+    traffic,
+    uneven,
+    uneven_items,
+    uneven_pricing,
+)
 from gpusim.cost.blocks import Findings, Setting, warps_per_scheduler
 from gpusim.cost.instruction_supply import refetch_us
 from gpusim.cost.occupancy import ceil_div
@@ -319,6 +330,8 @@ class Pricer:
 
     def _item_costs(self, kernel: Kernel) -> ItemCosts:
         timed, measured_us = self._as_timed(kernel), self._split_duration(kernel)[1]
+        if measured_us is None and kernel.item_time is None:
+            return uneven_items.unmeasured(kernel, self.profile)
         if measured_us is None or timed.items is None:
             return ItemCosts(parse_us(kernel.item_time or "0 us"))
         # Every offloading of one kernel goes back to the same timed form.
@@ -327,7 +340,7 @@ class Pricer:
             costs = known[key] = uneven_pricing.explain(timed, measured_us, self.profile)
         if timed.item_time and kernel.item_time and parse_us(timed.item_time):
             scale = parse_us(kernel.item_time) / parse_us(timed.item_time)
-            return costs.scaled(scale, scale, scale)
+            return costs.scaled(scale, scale, scale, scale)
         return costs
 
     def _price_uneven(self, kernel: Kernel) -> Price:
@@ -337,7 +350,7 @@ class Pricer:
         if measured_us is not None and (slower := self._timing.profile["clock"] / self.profile["clock"]) != 1:
             # Part of a step is a wait for global memory, which no clock changes.
             step = self._leaning(scaling.Ratios(min(1.0, slower), slower, max(1.0, slower)))
-            costs = costs.scaled(step, slower, slower)
+            costs = costs.scaled(step, step, slower, slower)
         if measured_us is not None and (item_us := self._item_doubles_us(self._as_timed(kernel))):
             costs = costs._replace(step_us=max(costs.step_us, item_us), issue_us=max(costs.issue_us, item_us))
         return uneven_pricing.price(kernel, costs, fixed_us, known_us, self.workload.launcher, self.profile)

@@ -37,7 +37,8 @@ class Work(NamedTuple):
 class Batch(NamedTuple):
     """Child grids that are launched at about the same time, the last of them by the entry `parent` of the work.
 
-    Together they work for `parents` threads, of which the one with the most items has `longest`.
+    Together they work for `parents` threads, of which the one with the most items has `longest`. The mean item is
+    one of `usual` of its thread.
     """
 
     grids: int
@@ -46,6 +47,7 @@ class Batch(NamedTuple):
     warp_steps: int
     items: int
     longest: int
+    usual: int
     parent: int
 
 
@@ -80,7 +82,7 @@ def total(items: Items) -> int:
     return int(items.counts.sum())
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=256)
 def _shared(items: Items, blocks: int, block: int, warp_size: int, share: Share) -> Division:
     counts = items.counts
     longest = int(counts.max())
@@ -132,7 +134,7 @@ def _in_runs(work: Work, handed: int, longest: int) -> Division:
     return Division(Work(*means), Work(*worsts), each, handed, longest)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=256)
 def _with_children(items: Items, blocks: int, block: int, warp_size: int, offload: Offload) -> Division:
     kept = _shared(items, blocks, block, warp_size, Share("short", threshold=offload.threshold))
     if not kept.handed:
@@ -158,7 +160,9 @@ def _with_children(items: Items, blocks: int, block: int, warp_size: int, offloa
         np.bincount(of_parents),
         *(np.bincount(of_parents, one) for one in amounts),
     ]
-    batches = (Batch(*map(int, one)) for one in zip(*sums, longest, launched_by // kept.each, strict=True))
+    usual = np.bincount(of_parents, np.square(handed, dtype=float)) / sums[-1]
+    rest = longest, usual, launched_by // kept.each
+    batches = (Batch(*map(int, one)) for one in zip(*sums, *rest, strict=True))
     if offload.aggregate == "grid":
         none = np.zeros_like(kept.work.handed)
         kept = kept._replace(work=kept.work._replace(handed=none), worst=kept.worst._replace(handed=none))

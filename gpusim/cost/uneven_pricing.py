@@ -1,8 +1,10 @@
 """The price of a kernel whose threads loop over uneven items, in each of its forms, and of its children."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpusim.cost import memory, uneven, uneven_items
 from gpusim.cost.occupancy import as_child, ceil_div
@@ -12,21 +14,61 @@ from gpusim.cost.uneven_blocks import Rates, Schedule, schedule
 from gpusim.cost.uneven_items import ItemCosts
 from gpusim.cost.waves import Placement, place
 from gpusim.profiles import Profile
-from gpusim.workload import Kernel
+from gpusim.units import parse_bytes
+from gpusim.workload import Items, Kernel
 from gpusim.workload.sharing import PIECE_ITEMS
 
 
 def explain(timed: Kernel, work_us: float, profile: Profile) -> ItemCosts:
     """The costs of an item at which the kernel takes `work_us`."""
-    grid = _Grid(timed, profile)
-    return uneven_items.explain(timed, work_us, lambda costs: grid.schedule(costs).length_us, profile)
+    grids = [(share, _Grid(one, profile)) for share, one in _launches(timed)]
+
+    def length_us(costs: ItemCosts) -> float:
+        return sum(share * grid.schedule(costs).length_us for share, grid in grids)
+
+    return uneven_items.explain(grids[0][1].kernel, work_us, length_us, profile)
 
 
 def price(
     kernel: Kernel, costs: ItemCosts, fixed_us: float, known_us: float | None, launcher: str, profile: Profile
 ) -> Price:
-    """One launch and its batches of children. `known_us` is the parent's measured work, if a duration gives it."""
-    grid = _Grid(kernel, profile)
+    """A mean launch and its batches of children. `known_us` is the parent's measured work, if a duration gives it."""
+    (share, active), *rest = _launches(kernel)
+    if not rest:
+        return _price(_Grid(kernel, profile), costs, fixed_us, known_us, launcher)
+    full, empty = (
+        _price(_Grid(one, profile), costs, fixed_us, None, launcher) for one in (active, rest[0][1])
+    )
+    work_us = share * full.work_us + (1 - share) * empty.work_us if known_us is None else known_us
+    busy_us = min(work_us, share * full.busy_us + (1 - share) * empty.busy_us)
+    offloaded = tuple(
+        Offloaded(
+            after_us * share,
+            math.ceil(grids * share),
+            batch._replace(work_us=batch.work_us * share, busy_us=batch.busy_us * share),
+        )
+        for after_us, grids, batch in full.offloaded
+    )
+    return full._replace(work_us=work_us, busy_us=busy_us, offloaded=offloaded)
+
+
+def _launches(kernel: Kernel) -> list[tuple[float, Kernel]]:
+    """The share of launches that have the items, and so all of the traffic; then that of any others."""
+    if not kernel.loop or (share := kernel.loop.active) == 1:
+        return [(1.0, kernel)]
+    read, written = (round(parse_bytes(one) / share) for one in (kernel.bytes_read, kernel.bytes_written))
+    return [
+        (share, replace(kernel, bytes_read=read, bytes_written=written)),
+        (1 - share, replace(kernel, items=_no_items(len(kernel.items)), bytes_read=0, bytes_written=0)),
+    ]
+
+
+@lru_cache(maxsize=8)
+def _no_items(threads: int) -> Items:
+    return Items(np.zeros(threads, np.int64))
+
+
+def _price(grid: "_Grid", costs: ItemCosts, fixed_us: float, known_us: float | None, launcher: str) -> Price:
     placed, run, memory_us = grid.placed, grid.schedule(costs), grid.memory_us(grid.division.items)
     work_us = max(run.length_us, memory_us, grid.queue_us()) if known_us is None else known_us
     offloaded = tuple(
@@ -66,7 +108,15 @@ class _Grid:
         if self.by in ("", "short") or (self.by == "group" and threads == 1):
             warp_us = card["row_issue_cycles"] / card["clock"] * bool(costs.issue_us)
             return Rates(
-                costs.start_us, costs.step_us, warp_us, costs.issue_us, costs.scattered_us, self._handing_us()
+                round_us=costs.start_us,
+                step_us=costs.step_us,
+                crowded_us=costs.crowded_us + self._turns_us(costs.accesses.own_us),
+                warp_us=warp_us,
+                issue_us=costs.issue_us,
+                diverging_us=costs.issue_us * (costs.divergence - 1),
+                cache_us=costs.accesses.own_us,
+                gather_us=costs.accesses.gather_us,
+                handing_us=self._handing_us(),
             )
         rates = self._coalesced(costs)
         if self.by == "items":
@@ -75,18 +125,20 @@ class _Grid:
         return rates._replace(round_us=rates.round_us + card["piece_start"] * (self.by == "pieces"))
 
     def _coalesced(self, costs: ItemCosts) -> Rates:
-        """Neighbouring threads take neighbouring items. One load of each is taken to be of its own entry, and so to
-        coalesce. But each step now opens new cache lines, where a lone thread finds most of its entries in L1.
-        """
-        card, missed = self.card, memory.missed(self.kernel.traffic_bytes, self.profile)
-        fresh_us = costs.fetches * (card["shared_fetch"] + missed * card["shared_fetch_missed"])
+        """Neighbouring threads take neighbouring items, so their accesses to their own entries coalesce."""
+        card = self.card
         return Rates(
             round_us=costs.start_us,
-            step_us=costs.step_us + fresh_us,
+            step_us=costs.step_us + costs.crowded_us + self._turns_us(costs.accesses.shared_us),
             warp_us=(card["row_issue_cycles"] + card["sum_issue_cycles"] * self.is_summed) / card["clock"],
-            issue_us=costs.issue_us,
-            gather_us=max(0.0, costs.fetches - 1) * card["gathered_load_cycles"] / card["clock"],
+            issue_us=costs.issue_us * costs.divergence,
+            cache_us=costs.accesses.shared_us,
+            gather_us=costs.accesses.gather_us,
         )
+
+    def _turns_us(self, cache_us: float) -> float:
+        """How long a warp waits for its own threads' turns at L1."""
+        return self.warp_size * cache_us * self.card["scattered_wait"]
 
     def _handing_us(self) -> float:
         """The time in which a thread launches its child, or lists its pieces."""
@@ -123,6 +175,7 @@ class _Grid:
         placed = self._child_place._replace(blocks=batch.blocks)
         search_us = card["numba_aggregate_item" if launcher == "numba" else "aggregate_item"]
         round_us = card["child_item"] + search_us * math.log2(batch.parents / batch.grids)
+        round_us += card["child_fetch"] * bool(costs.issue_us)
         rates = self._coalesced(costs)._replace(round_us=round_us, warp_us=0.0)
         steps = min(offload.coarsen, ceil_div(batch.items, batch.blocks * offload.block))
         work = Work(
@@ -131,7 +184,10 @@ class _Grid:
         division = Division(work, work, batch.blocks, 0, batch.longest)
         run = schedule(division, rates, ceil_div(offload.block, self.warp_size), placed, self.profile)
         busy_us = max(self.memory_us(batch.items), (batch.blocks - 1) * placed.dispatch_us, run.busy_us)
-        queue_us = self._summing_us(batch.longest, offload.coarsen) * bool(costs.issue_us)
+        # Blocks start in order, so only a few long rows are at work at a time.
+        rows_at_once = 1 + placed.slots * offload.block * offload.coarsen / batch.usual
+        in_turn = max(batch.longest, round(batch.items / rows_at_once))
+        queue_us = self._summing_us(in_turn, offload.coarsen) * bool(costs.issue_us)
         return Price(
             card["empty_kernel"], max(run.length_us, busy_us, queue_us), batch.blocks, placed.slots, busy_us
         )

@@ -107,6 +107,9 @@ class CardPlan:
                 self.family_traffic_bytes, *(part.traffic_bytes for part in parts)
             )
         operation = self._kernels[name, stage, via] = self._launched(stage or name, price, via)
+        if is_child and _may_read(kernel) and price.blocks * self.profile["max_grids"] <= price.slots:
+            # Larger children wait for room on the SMs, which hides this. A short one has few loads to slow.
+            operation.turnover = delay(DEVICE_LAUNCHES, min(price.work_us, self.profile["child_turnover"]))
         if self._tracks_code:
             warps = warps_per_scheduler(kernel, min(price.blocks, price.slots), self.profile)
             timed = any(self.workload.kernels[part].duration for part in (name, *kernel.stages))
@@ -202,6 +205,11 @@ def unrolled(steps: Sequence[Step]) -> Iterator[Step]:
             f"a graph or a device loop's body of {size(steps):,} steps is past the limit of {MOST_NODES:,}"
         )
     return expand(steps)
+
+
+def _may_read(kernel: Kernel) -> bool:
+    """Whether its time may hold waits for loads. A `block_time` holds whatever else runs."""
+    return kernel.block_time is None and bool(parse_bytes(kernel.bytes_read) or not kernel.flops)
 
 
 def _grid(name: str, price: Price, gaps: tuple[Stamp, Stamp], cause: Stamp) -> GridOperation:

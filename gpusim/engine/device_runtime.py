@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 
 from gpusim.cost import memory
-from gpusim.engine.clock import DEVICE_LAUNCHES, PS_PER_US, Clock, Stamp, delay, picoseconds
+from gpusim.engine.clock import DEVICE_LAUNCHES, KERNELS, PS_PER_US, Clock, Stamp, delay, picoseconds
 from gpusim.engine.grid_manager import Grid, GridManager
 from gpusim.engine.limits import MOST_DESCENDANTS
 from gpusim.engine.meter import Meter
@@ -74,6 +74,11 @@ class DeviceRuntime:
         if ordered:
             self.free_at += delay(DEVICE_LAUNCHES, (self.burst - max(1, before)) * self.ordered_us)
         return self.free_at + self.latency
+
+    def make_way(self, batch: GridOperation) -> None:
+        """The runtime itself runs on the SMs, so it serves nothing while children fill them."""
+        filling_us = batch.wave_ps * batch.blocks / batch.slots / PS_PER_US
+        self.free_at += delay(KERNELS, filling_us * self.profile["child_blocking"])
 
     def turn(self, streams: int) -> Stamp:
         """From the end of one child in each of so many streams until the next ones start."""
@@ -262,6 +267,7 @@ class _Child:
         runtime.hold(self.copies + sum(follower.copies for follower in self.followers or ()))
         self.family.has_children = True
         self.start(runtime.serve(self.copies, self.family.grid.operation.offloads_in_order))
+        runtime.make_way(self.operation)
 
     def start(self, earliest: Stamp) -> None:
         runtime = self.family.runtime

@@ -24,6 +24,7 @@ class Grid:
         "places",
         "resident",
         "started",
+        "turnover",
         "unplaced",
     )
 
@@ -33,6 +34,7 @@ class Grid:
         self.manager, self.operation, self.owner, self.copies = manager, operation, owner, copies
         self.unplaced, self.resident, self.places = blocks, 0, 0
         self.started: Stamp = 0
+        self.turnover: Stamp = 0
         self.family: Parent | None = None
 
     def arrive(self) -> None:
@@ -40,6 +42,7 @@ class Grid:
         if manager.free_places:
             manager.admit(self)
         else:
+            self.turnover = self.operation.turnover
             manager.waiting.append(self)
 
     @property
@@ -57,7 +60,7 @@ class Grid:
 
     def state(self) -> Hashable:
         above = self.family if self.family and self.places else self.owner
-        return self.operation, self.unplaced, self.resident, self.places, above.state()
+        return self.operation, self.unplaced, self.resident, self.places, self.turnover, above.state()
 
 
 class GridManager:
@@ -83,7 +86,9 @@ class GridManager:
         operation = grid.operation
         grid.places = 1 if grid.copies == 1 else min(grid.copies, self.free_places)
         self.free_places -= grid.places
-        self._latest = grid if grid.places < grid.copies else None
+        self._latest = None
+        if grid.places < grid.copies:
+            self._latest, grid.turnover = grid, operation.turnover
         if self.timeline:
             grid.started = self.clock.now - operation.fixed
         if grid.family:

@@ -43,6 +43,13 @@ class HostPlan:
         self._awaited: dict[Step, list[HostStep]] = {}
         self._launch_costs: dict[Hashable, tuple[Stamp, Stamp]] = {}
 
+    def start(self) -> list[HostStep]:
+        """A program's first call finds the host's caches cold. Recorded calls show that in their own times."""
+        kernels, cold_us = self.workload.kernels.values(), self._launcher_us("cold")
+        if not (cold_us and kernels) or self.workload.observed or any(one.launch_cost for one in kernels):
+            return []
+        return [Call("cold caches", "call", delay(PYTHON, cold_us))]
+
     def steps(self, steps: Sequence[Step]) -> list[HostStep]:
         plan: list[HostStep] = []
         extra_us = mixing_us(map(type, steps), self.workload.launcher, self.profile)

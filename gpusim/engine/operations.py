@@ -89,6 +89,8 @@ class GridOperation(Operation):
     block_load: float
     code: Code | None = None
     launches: bool = False
+    # What a wave of a child takes longer, if it had to wait for a place among the resident grids.
+    turnover: Stamp = 0
     children: list[Children] = field(default_factory=list)
     # Batches of children that take over items: when, how many grids, and their blocks together.
     offloaded: list[tuple[Stamp, int, "GridOperation"]] = field(default_factory=list)

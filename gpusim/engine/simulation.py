@@ -55,7 +55,7 @@ def simulate(
     check_size(workload.steps)
     card_plan = CardPlan(Pricer(workload, profile, scales, book))
     plan = HostPlan(card_plan)
-    steps = plan.steps(workload.steps)
+    steps = plan.start() + plan.steps(workload.steps)
     timeline = Timeline() if record else None
     meter, skips = Meter(timeline), skip and not record
     card = Card(card_plan, list(plan.streams), meter, partial(CardLoopWatch, skips=skips))

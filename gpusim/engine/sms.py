@@ -26,6 +26,7 @@ class AdmittedGrid(Protocol):
     places: int
     unplaced: int
     resident: int
+    turnover: Stamp
 
     def blocks_left(self) -> None:
         """Some of the grid's blocks have ended."""
@@ -114,7 +115,7 @@ class SMs:
             if depth <= 1:
                 return 1
             if other.grid is not grid and operation.wave:
-                depth = min(depth, (other.end - self.clock.now) // operation.wave)
+                depth = min(depth, (other.end - self.clock.now) // (operation.wave + grid.turnover))
         if operation.children:
             depth = min(depth, operation.blocks * grid.copies // width // _REPORTS_OF_A_PARENT)
         return max(1, depth)
@@ -124,7 +125,8 @@ class SMs:
         grid.unplaced -= width * depth
         grid.resident += width
         self.free_room -= width * operation.block_room
-        length = operation.wave * depth if depth > 1 else operation.wave
+        length = operation.wave + grid.turnover if grid.turnover else operation.wave
+        length = length * depth if depth > 1 else length
         end, busy, running = now + length, operation.block_busy * (width * depth), self.running
         # No min() or max() here: this runs for every launch.
         self.busy_until = busy_until = (self.busy_until if running and self.busy_until > now else now) + busy

@@ -6,7 +6,7 @@ from typing import NamedTuple
 # The fit's stages, in order. Each fits its parameters to the benchmarks that isolate them, given those before.
 STAGES = (
     *("calls", "streams", "copies", "graphs", "memory", "barriers", "numba", "cupy", "torch"),
-    *("device loops", "device calls", "fans", "code", "items", "real children"),
+    *("device loops", "device calls", "fans", "code", "pauses", "items", "real children"),
 )
 HOST_STAGES = ("calls", "numba", "cupy", "torch")
 # The uncertain quantities from which intervals are drawn. Each moves a group of parameters together.

@@ -83,8 +83,13 @@ def _check_timed(timed: Kernel, workload: Workload) -> None:
 
 def _check_cost(kernel: Kernel) -> None:
     if kernel.items is not None:
-        if kernel.item_time is None and kernel.duration is None:
-            raise GpusimError("items need a cost: give item_time or duration")
+        counts = kernel.traffic_bytes or kernel.flops or (kernel.loop and kernel.loop.instructions)
+        if kernel.item_time is None and kernel.duration is None and not counts:
+            raise GpusimError(
+                "items need a cost: give duration, item_time, or bytes_read, bytes_written and flops"
+            )
+        if kernel.loop and not 0 < kernel.loop.active <= 1:
+            raise GpusimError("loop: active: must be above 0, and at most 1")
         if kernel.stages or kernel.children:
             raise GpusimError("a kernel with items can have neither stages nor children; use offload")
     elif kernel.offload or kernel.item_time:

@@ -140,7 +140,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["longest", "typical"], _number(0)),
     **dict.fromkeys(["divergence", "together"], _number(1, whole=False)),
     "accessed": _list_of(table_of(ItemArray)),
-    **dict.fromkeys(["accesses", "sectors"], _number(0, whole=False)),
+    **dict.fromkeys(["accesses", "sectors", "active"], _number(0, whole=False)),
     "access": one_of(*ITEM_ACCESSES),
     "share": table_of(Share),
     "by": one_of("group", "short", "pieces", "items"),

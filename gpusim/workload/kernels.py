@@ -95,7 +95,8 @@ class ItemLoop(Data, frozen=True):
     `instructions` and `fetches` are those of one item. With `varies`, the counts change from launch to launch.
     `longest` and `typical` stand in for `items` where the loop cannot be shared out. Where inner loops differ in
     length, the longest of a warp's items takes `divergence` times as long as a mean one. A thread issues the loads of
-    `together` items before it waits for any.
+    `together` items before it waits for any. Launches that differ are taken as a share `active` that has the listed
+    items, and a rest that has none.
     """
 
     at: str = ""
@@ -109,6 +110,7 @@ class ItemLoop(Data, frozen=True):
     divergence: float = 1
     together: float = 1
     accessed: Sequence[ItemArray] = ()
+    active: float = 1
 
     def __post_init__(self) -> None:
         force_setattr(self, "accessed", tuple(self.accessed))

@@ -103,6 +103,7 @@ def installed(monkeypatch):
     monkeypatch.setattr(driver, "cuCtxSynchronize", lambda: (made.status,))
     monkeypatch.setattr(cuda, "current_context", lambda: SimpleNamespace(device=None))
     monkeypatch.setattr(api, "require_gpu", lambda purpose: None)
+    monkeypatch.setattr("calibration.uneven.measure.measure_short_set", lambda path: [])
     monkeypatch.setattr(sampling, "Runner", made.runner)
     monkeypatch.setattr(sampling, "Mockup", made.mockup)
     monkeypatch.setattr(sampling, "benchmarks", lambda limits: few())

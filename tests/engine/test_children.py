@@ -35,6 +35,17 @@ def test_children_share_the_sms_and_the_limit_on_grids_with_all_other_kernels():
     assert time_us(family(Child("a", 8)), max_grids=2) == 5 + 8 / 2 * 10
 
 
+def test_reading_children_that_wait_for_a_place_among_the_grids_take_longer():
+    # The parent has one of the two places when its first child arrives, so all the others wait.
+    child, card = (
+        Kernel(grid=1, block=32, duration="10 us", bytes_read=4),
+        {"max_grids": 2, "child_turnover": 3},
+    )
+    assert time_us(family(Child("a"), a=child), **card) == 5 + 10
+    assert time_us(family(Child("a", 8), a=child), **card) == pytest.approx(5 + 8 / 2 * (10 + 3))
+    assert time_us(family(Child("a", 8)), **card) == 5 + 8 / 2 * 10
+
+
 def test_children_in_one_blocks_null_stream_run_in_order():
     found = timeline(family(Child("a", 3, "null")), child_gap=1)
     assert found == [("parent", 0, 5), ("a", 5, 15), ("a", 16, 26), ("a", 27, 37)]

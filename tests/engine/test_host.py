@@ -36,6 +36,12 @@ def test_a_launcher_adds_its_own_time_and_that_of_each_argument(launcher, python
     assert {"python": 0} | causes(workload, **card) == {"python": python_us, "driver": 4, "kernels": 10}
 
 
+def test_only_numbas_first_call_finds_the_host_cold_unless_the_calls_were_recorded():
+    card = {"numba_launch": 20, "numba_cold": 30}
+    assert time_us(program(A, A, launcher="numba"), **card) == 30 + 2 * 20 + 10
+    assert time_us(program(A, A, launcher="numba", a=kernel(10, launch_cost="20 us")), **card) == 2 * 20 + 10
+
+
 def test_a_given_launch_cost_replaces_the_launchers():
     workload = program(A, launcher="numba", a=kernel(10, launch_cost="7 us", arguments=Arguments(arrays=3)))
     found = causes(workload, launch_call=4, numba_launch=20, numba_array=5)

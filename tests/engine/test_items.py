@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from gpusim import Kernel, Launch, Offload
+from gpusim import Kernel, Launch, Offload, Workload
+from gpusim.cost.pricing import Pricer
 from gpusim.engine import simulate
-from gpusim.workload import ItemLoop, Share, sharing
+from gpusim.workload import ItemArray, ItemLoop, Share, sharing
 from tests.toy_card import program, time_us, timeline, toy_card
 
 
@@ -177,9 +178,50 @@ def test_a_giant_rows_duration_tells_the_latency_and_leaves_the_throughput_as_co
 
 
 def test_a_duration_that_scattered_loads_explain_is_not_put_down_to_latency():
-    # 256 threads load at 0.2 µs each, twice the estimate. A warp for each row coalesces them, and takes 10 steps.
+    # 256 threads load at 0.2 µs each, twice the estimate. A warp for each row coalesces them: each of the 4 SMs
+    # has 64 rows of 10 cache lines.
     rows = counted([320] * 256, 320 * 1 + 256 * 320 * 0.2)
     costs = {**COUNTED, "item_issue_cycles": 0, "scattered_load_cycles": 100}
     assert time_us(program(Launch("rows"), rows=sharing.spread(rows, 32)), **costs) == pytest.approx(
-        10, rel=0.05
+        64 * 10 * 0.2, rel=0.05
     )
+
+
+def gathering(array):
+    """One warp shares a row of 3200 items, which cost nothing but their accesses to one array."""
+    loop = ItemLoop(kind="independent", instructions=1e-6, accessed=[array])
+    return program(Launch("rows"), rows=Kernel(block=32, items=[3200], loop=loop, share=Share("group", 32)))
+
+
+def test_a_load_waits_for_l2_only_if_its_array_does_not_stay_in_l1():
+    card = {"shared_fetch": 1, "l1_kept": 1, "shared_memory_per_sm": 2**16, "item_instruction_cycles": 1}
+    assert time_us(gathering(ItemArray(1, 1, "32 KiB")), **card) == pytest.approx(0, abs=0.001)
+    assert time_us(gathering(ItemArray(1, 1, "1 MiB")), **card) == pytest.approx(100)
+
+
+def test_loads_from_one_sector_reach_l2_once():
+    card = {"gathered_load_cycles": 1000, "item_instruction_cycles": 1}
+    same, apart = (time_us(gathering(ItemArray(4, sectors, "1 MiB")), **card) for sectors in (1, 4))
+    assert (same, apart) == pytest.approx((3200 / 4, 3200))
+
+
+def test_with_no_duration_an_item_is_estimated_from_its_bytes_and_flops():
+    # The loop and its one load are 5 instructions each, and the 20 flops are 10.
+    rows = Kernel(block=32, items=[1000, 0], bytes_read=1004 * 4, flops=20_000)
+    card = {"item_access_instructions": 5, "item_instruction_cycles": 1, "load_size": 4}
+    assert time_us(program(Launch("rows"), rows=rows), **card) == pytest.approx(1000 * 0.02)
+
+
+def test_launches_without_items_shorten_the_mean_and_leave_the_item_its_cost():
+    # One launch in four takes 3200 µs, or 100 µs with a warp for the row.
+    rows = Kernel(block=32, items=[3200], duration="800 us", loop=ItemLoop(active=0.25))
+    assert time_us(program(Launch("rows"), rows=sharing.spread(rows, 32))) == pytest.approx(100 / 4)
+    assert Pricer(Workload(), toy_card()).item_us(rows) == pytest.approx(1)
+
+
+def test_children_that_fill_the_card_hold_up_the_next_ones():
+    # Each of the two children takes 1 µs on a full card, and only then is the next one served.
+    parent = Kernel(block=32, items=[8192, 8192], item_time="1 us", offload=Offload(0, block=1024))
+    workload = program(Launch("parent"), parent=parent)
+    free, blocked = (time_us(workload, child_service=5, child_blocking=share) for share in (0, 1))
+    assert (free, blocked) == (5 + 1, 1 + 5 + 1)

@@ -15,6 +15,8 @@ from numba.cuda.dispatcher import _Kernel
 
 from calibration.recording.instrumenting.compiled import compiled_facts
 from calibration.recording.instrumenting.watcher import Watcher
+from calibration.runtime import FIRE_AND_FORGET, IN_ORDER, declare_launch, link_children
+from gpusim.importers.scripts.loop_items import item_loop
 
 N, BLOCK = 2**16, 256
 GRID = N // BLOCK
@@ -171,6 +173,43 @@ def test_a_million_uneven_rows_give_their_lengths_exactly_and_the_same_results(w
     assert (loop.items, loop.line, loop.loads) == ("summed", gather.py_func.__code__.co_firstlineno + 5, 2)
     assert traffic(facts)[1:] == [(40 * rows, 0), (8 * rows, 0), (0, 8 * rows)]
     assert np.array_equal(y.copy_to_host(), plain.copy_to_host())
+
+
+def test_a_walk_along_an_array_opens_fewer_sectors_than_a_gather(watch):
+    starts = cuda.to_device(np.arange(4097) * 256)
+    columns = cuda.to_device(np.random.default_rng(0).integers(N, size=4096 * 256, dtype=np.int32))
+    loop = item_loop(watch()(gather, starts, columns, *arrays(1), *arrays(1, 4096), grid=16), 0)
+    assert [one.size for one in loop.accessed] == [columns.nbytes, 4 * N]
+    assert [one.accesses for one in loop.accessed] == pytest.approx([1, 1], rel=0.05)
+    assert [one.sectors for one in loop.accessed] == pytest.approx([1 / 8, 1], rel=0.15)
+
+
+def test_children_are_counted_by_generation_and_run_once(watch):
+    launch_branch, launch_leaf = declare_launch("branch", "int32[::1]"), declare_launch("leaf", "int32[::1]")
+
+    @cuda.jit
+    def leaf(threads):
+        cuda.atomic.add(threads, 0, 1)
+
+    @cuda.jit
+    def branch(threads):
+        if cuda.threadIdx.x < 3:
+            launch_leaf(4, 32, IN_ORDER, threads)
+
+    @cuda.jit
+    def root(threads):
+        if cuda.threadIdx.x < 5:
+            launch_branch(1, 64, FIRE_AND_FORGET, threads)
+
+    linked = link_children(root, {launch_branch: branch, launch_leaf: leaf})
+    threads = cuda.to_device(np.zeros(1, np.int32))
+    facts = watch()(linked, threads, grid=2, known=False)
+    assert facts.children, facts.unknown
+    assert [(one.parent, one.kernel, one.stream, one.grids, one.blocks) for one in facts.children] == [
+        ("", "branch", "fire-and-forget", 10, 10),
+        ("branch", "leaf", "null", 30, 120),
+    ]
+    assert threads[0] == 120 * 32
 
 
 def test_nested_loops_and_while_loops_are_counted_apart(watch):

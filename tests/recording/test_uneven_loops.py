@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from gpusim import Kernel
+import gpusim
+from gpusim import Child, Kernel
+from gpusim.importers.scripts.conversion import import_observation
 from gpusim.importers.scripts.kernel_facts import LaunchFacts, LoopFacts, Trips
+from gpusim.importers.scripts.outline import outline
+from gpusim.importers.scripts.sampling import choose_launches
 from gpusim.importers.scripts.uneven_loops import with_uneven_loop
 from gpusim.workload import ItemLoop, Items
+from tests.recording import saved
 
 KERNEL = Kernel(grid=1, block=(2, 2), duration="100 us")
 
@@ -32,9 +37,15 @@ def test_even_loops_short_loops_and_minor_loops_are_left_alone():
     assert found([loop([90, 4, 6, 0])], instructions=5000) == KERNEL
 
 
-def test_of_launches_that_differ_the_most_typical_one_counts():
-    kernel = found(*([loop([longest, 2, 2, 2])] for longest in (40, 500, 900)))
-    assert kernel.items == Items([500, 2, 2, 2]) and kernel.loop.varies
+def test_the_levels_of_a_search_are_joined_and_stand_for_a_share_of_the_launches():
+    levels = [0, 900, 0, 0], [60, 0, 40, 0], [0, 0, 0, 0], [0, 0, 0, 24]
+    kernel = found(*([loop(counts)] for counts in levels))
+    assert (kernel.items, kernel.loop.varies, kernel.loop.active) == (Items([60, 900, 40, 24]), True, 1 / 4)
+
+
+def test_launches_whose_grids_differ_are_joined_in_the_largest():
+    kernel = found([loop([90, 2, 2, 2])], [loop([2, 4, 2, 2, 1, 1, 0, 0])])
+    assert (kernel.items, kernel.loop.active) == (Items([90, 4, 2, 2, 1, 1, 0, 0]), (96 + 12) / 2 / 100)
 
 
 def test_dependent_items_are_described_but_not_listed():
@@ -47,3 +58,22 @@ def test_the_loop_inside_a_short_grid_stride_loop_is_the_uneven_one():
     rows = loop([900, 4, 6, 0], inside=0)
     assert found([loop([2, 2, 2, 1], "independent"), rows]).items == Items([900, 4, 6, 0])
     assert found([loop([2, 2, 2, 1], "dependent"), rows]) == KERNEL
+
+
+def imported(name):
+    return import_observation(saved.observation(name), gpusim.load_profile("h100")).workload
+
+
+def test_every_level_of_a_real_search_is_watched_and_together_they_cover_the_graph():
+    observation = saved.observation("frontier")
+    parts = outline(observation, gpusim.load_profile("h100")).parts
+    assert sorted(choose_launches(parts, observation.watch)) == list(range(8))
+    expand = imported("frontier").kernels["expand"]
+    assert (expand.items.counts.max(), expand.loop.active) == (8000, 1 / 8)
+
+
+def test_counted_children_take_the_place_of_unseen_work_and_can_be_taken_out():
+    workload = imported("curves")
+    assert list(workload.kernels) == ["curves", "points"]
+    assert workload.kernels["curves"].children == (Child("points", 1024, "null"),)
+    assert "(host-children" in " ".join(str(gpusim.compare(workload, profile="h100")).split())

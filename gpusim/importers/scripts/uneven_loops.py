@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from gpusim.importers.scripts.kernel_facts import LaunchFacts, LoopFacts
+from gpusim.importers.scripts.kernel_facts import LaunchFacts, LoopFacts, Trips
 from gpusim.importers.scripts.loop_items import in_a_trip, item_loop
 from gpusim.workload import Kernel
 from gpusim.workload.items import MOST_THREADS
@@ -35,22 +36,27 @@ class _Whole(NamedTuple):
 def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
     """The kernel with its uneven loop, if that is most of its longest thread's work.
 
-    Its duration is a mean of its launches, so the trips are those of the launch that comes nearest to their mean.
+    Where launches differ, each thread has its most trips in any of them, and `active` makes up for the excess.
     """
-    found = [(launch, max(loops, key=_longest)) for launch in watched if (loops := _outermost(launch))]
+    found = [max(loops, key=_longest) for launch in watched if (loops := _outermost(launch))]
     if not found:
         return kernel
-    mean = fmean(_longest(loop) for _, loop in found)
-    launch, loop = min(reversed(found), key=lambda pair: abs(_longest(pair[1]) - mean))
-    facts, trips = loop.facts, loop.facts.trips
-    if trips.longest < max(_LEAST_TRIPS, _LEAST_SKEW * trips.total / max(trips.looping_threads, 1)):
+    worst = max(reversed(found), key=_longest)
+    if worst.longest_instructions < worst.launch.instructions or worst.facts.trips.threads > MOST_THREADS:
         return kernel
-    if loop.longest_instructions < launch.instructions or trips.threads > MOST_THREADS:
+    own = [_Whole(launch, worst.number) for launch in watched if len(launch.loops) == len(worst.launch.loops)]
+    own = [one for one in own if one.facts.trips.threads <= MOST_THREADS]
+    facts, all_trips = worst.facts, [one.facts.trips for one in own]
+    trips = facts.trips
+    if trips.longest < _LEAST_TRIPS:
         return kernel
-    counts = np.resize(trips.counts(), trips.threads)
-    counts[counts.argmax()] = trips.longest  # A sample may lack the one thread that matters most.
-    varies = len({(other.facts.trips.total, other.facts.trips.longest) for _, other in found}) > 1
-    described = replace(item_loop(*loop), varies=varies)
+    counts = most_of_each([_counts(one) for one in set(all_trips)])
+    if trips.longest < _LEAST_SKEW * counts[counts > 0].mean():
+        return kernel
+    described = item_loop(*max(reversed(own), key=lambda one: one.facts.trips.total))
+    if len(set(all_trips)) > 1:
+        active = min(1.0, fmean(one.total for one in all_trips) / counts.sum())
+        described = replace(described, varies=True, active=float(f"{active:.3g}"))
     if facts.items == "dependent":
         # No other thread can take these items over, and a kernel that lists none can still be fused.
         typical = int(np.median(counts[counts > 0]))
@@ -59,6 +65,20 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
     return replace(
         kernel, items=counts, grid=None, block=kernel.threads_per_block, sampled=sampled, loop=described
     )
+
+
+def most_of_each(launches: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """Each thread's largest count, in launches whose grids may differ."""
+    most = np.zeros(max(map(len, launches)), np.int64)
+    for counts in launches:
+        np.maximum(most[: len(counts)], counts, out=most[: len(counts)])
+    return most
+
+
+def _counts(trips: Trips) -> NDArray[np.int64]:
+    counts = np.resize(trips.counts(), trips.threads)
+    counts[counts.argmax()] = trips.longest  # A sample may lack the one thread that matters most.
+    return counts
 
 
 def _longest(loop: _Whole) -> float:

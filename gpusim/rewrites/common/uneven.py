@@ -85,7 +85,7 @@ class Sharing:
             draft.assume(
                 f"the iteration counts of {words}, which change from launch to launch, are as uneven as those observed"
             )
-        if kernel.duration is None:
+        if kernel.duration is None and kernel.item_time:
             draft.assume(f"items of {shorten(name, 30)} that run side by side do not slow each other")
 
     def assume_sums_in_pieces(self) -> None:
@@ -108,6 +108,8 @@ class Sharing:
                 for word, one in launched.items()
             ]
 
+        clearing = {one[0] for name, one in names.items() if "clear" in forms[name]}
+
         def widened(need: Need) -> list[Need]:
             """Other threads now do a row's work."""
             return [replace(need, kernel=one, scope="grid") for one in names.get(need.kernel, ())] or [need]
@@ -125,6 +127,7 @@ class Sharing:
                     step,
                     kernel=name,
                     dependent=step.dependent and not number,
+                    changes=() if step.changes and name in clearing else step.changes,
                     needs=needs
                     if needs is None
                     else [*needs, *(Need(one, "grid") for one in order[:number])],
