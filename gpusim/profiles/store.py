@@ -26,7 +26,7 @@ _WORDING = {
     "machines": "tables, [[machines]], whose values are text in quotes",
 }
 # Earlier calibrations wrote these, and the model no longer reads them.
-_RETIRED = ("dependent_block", "dependent_late")
+_RETIRED = ("dependent_block",)
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
