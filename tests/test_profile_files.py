@@ -142,5 +142,5 @@ def test_a_bad_profile_names_the_file_the_place_and_the_cause(tmp_path, content,
 
 def test_a_parameter_of_an_earlier_calibration_is_passed_over(tmp_path):
     path = tmp_path / "old.toml"
-    path.write_text("[parameters]\ndependent_block = 0.001\nkernel_gap = 3\n")
+    path.write_text('[parameters]\ndependent_block = "1 ns"\nkernel_gap = "3 us"\n')
     assert find_profile(path)["kernel_gap"] == 3
