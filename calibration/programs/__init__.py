@@ -68,14 +68,14 @@ SCRIPTS = {
     "habitat_patches": Script(),
     "ising_cooling": Script(),
     "loan_defaults": Script(),
-    "seir_towns": Script(is_unseen=True),
-    "weibull_bearings": Script(is_unseen=True),
-    "variable_stars": Script(is_unseen=True),
-    "rain_gauges": Script(is_unseen=True),
-    "rasch_quiz": Script(is_unseen=True),
-    "motif_scan": Script(is_unseen=True),
-    "unmix_spectra": Script(package="cupy", is_unseen=True),
-    "dose_response": Script(package="torch", is_unseen=True),
+    "seir_towns": Script(),
+    "weibull_bearings": Script(),
+    "variable_stars": Script(),
+    "rain_gauges": Script(),
+    "rasch_quiz": Script(),
+    "motif_scan": Script(),
+    "unmix_spectra": Script(package="cupy"),
+    "dose_response": Script(package="torch"),
 }
 FRAMEWORKS = ("cupy", "torch")
 _FOLDER = Path(__file__).parent

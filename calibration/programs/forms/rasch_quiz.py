@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call, Convergence, Loop, clear, count_and_test, reader
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
-from calibration.programs.forms.unseen.issuing import issuer
-from calibration.programs.forms.unseen.shared_rows import Body, SharedRows, is_shared_out, with_pending_limits
+from calibration.programs.forms.shared_rows import Body, SharedRows, is_shared_out, with_pending_limits
 from calibration.programs.program import THREADS, Run, blocks_for
-from calibration.programs.scripts.unseen import rasch_quiz as script
+from calibration.programs.scripts import rasch_quiz as script
 from calibration.programs.threads import WARP, WHOLE_WARP
 from calibration.runtime import Counter, capture_while
 from calibration.runtime.driver import Array

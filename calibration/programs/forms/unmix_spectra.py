@@ -8,7 +8,7 @@ import numpy as np
 
 from calibration.programs.forms.plans import Forms, Plan
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import unmix_spectra as script
+from calibration.programs.scripts import unmix_spectra as script
 from calibration.runtime.driver import Array
 
 EPS, TEST_EVERY = script.eps, 5

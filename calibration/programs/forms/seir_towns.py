@@ -10,12 +10,12 @@ from collections.abc import Callable
 import numpy as np
 from numba import cuda
 
+from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call, reader
 from calibration.programs.forms.packed_calls import from_launcher
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
-from calibration.programs.forms.unseen.issuing import issuer
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import seir_towns as script
+from calibration.programs.scripts import seir_towns as script
 from calibration.runtime import Counter, as_device_function, capture, capture_while, set_condition
 from calibration.runtime.driver import Array, CudaKernel
 

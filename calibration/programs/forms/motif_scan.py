@@ -8,10 +8,10 @@ from numba import cuda
 
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.plans import QUIET, Forms, Plan
-from calibration.programs.forms.unseen.round_trips import round_trip
-from calibration.programs.forms.unseen.shared_rows import Body, SharedRows, is_shared_out, with_pending_limits
+from calibration.programs.forms.round_trips import round_trip
+from calibration.programs.forms.shared_rows import Body, SharedRows, is_shared_out, with_pending_limits
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import motif_scan as script
+from calibration.programs.scripts import motif_scan as script
 from calibration.runtime.driver import Array
 
 READS, WIDTH, THREADS = script.N_READS, script.WIDTH, 64

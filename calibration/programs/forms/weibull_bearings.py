@@ -9,12 +9,12 @@ from collections.abc import Callable
 import numpy as np
 from numba import cuda
 
+from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
-from calibration.programs.forms.unseen.issuing import issuer
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import weibull_bearings as script
+from calibration.programs.scripts import weibull_bearings as script
 from calibration.runtime import as_device_function, capture, capture_while, set_condition
 from calibration.runtime.driver import Array
 

@@ -7,9 +7,9 @@ from numba import cuda
 
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.plans import Forms, Plan
-from calibration.programs.forms.unseen.round_trips import round_trip
+from calibration.programs.forms.round_trips import round_trip
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import rain_gauges as script
+from calibration.programs.scripts import rain_gauges as script
 from calibration.runtime import as_device_function
 from calibration.runtime.driver import Array
 

@@ -7,10 +7,10 @@ from itertools import cycle
 import numpy as np
 from numba import cuda
 
+from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Stretch, Transfer, from_launcher
 from calibration.programs.forms.plans import Plan
-from calibration.programs.forms.unseen.issuing import issuer
 from calibration.runtime import capture
 from calibration.runtime.driver import Array, Stream
 

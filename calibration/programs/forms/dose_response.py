@@ -11,7 +11,7 @@ from calibration.programs.forms.frameworks import torch_graph
 from calibration.programs.forms.numba_loops import count_and_test
 from calibration.programs.forms.plans import QUIET, Forms, Plan, graphs
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import dose_response as script
+from calibration.programs.scripts import dose_response as script
 from calibration.runtime import Counter, Graph
 from calibration.runtime.driver import Array, checked
 from calibration.runtime.graphs import capture_nodes, while_node
