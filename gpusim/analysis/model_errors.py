@@ -31,7 +31,7 @@ class ModelErrors:
         )
         told_us = parts_us["kernels"] + parts_us["copies"] - estimated_us - changed_us
         return {
-            "host": host_us * self.card["host_error"],
+            "host": host_us * math.hypot(self.card["host_error"], self.program.host_jitter),
             "children": parts_us["device_launches"] * self.card["children_error"],
             "estimated kernels": estimated_us * self.card["code_error"],
             "changed kernels": changed_us * self.card["rewrite_error"],
@@ -59,6 +59,7 @@ class ModelErrors:
             * overlapped
             * self.card["overlap_error"],
             "graph nodes": nodes_us,
+            "relaunching": kernels_us * bool(rewritten.texts) * self.card["relaunch_error"],
             "atomics": card_us * contended * self.card["contention_error"],
         }
 

@@ -128,4 +128,5 @@ LAUNCHER = Rewrite(
     alone=lambda search: [("launcher:to=cuda",)],
     combined=_combined,
     effort=4,
+    keeps_kernels=True,
 )

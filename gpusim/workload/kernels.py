@@ -160,6 +160,7 @@ class Kernel(Data, frozen=True, kw_only=True, dict=True):
     at: str = ""
     sampled: bool = False
     elementwise: bool = False
+    reduction: bool = False
     loop: ItemLoop | None = None
     share: Share | None = None
     counted: Counted | None = None

@@ -474,3 +474,28 @@ def test_memory_that_is_collected_while_a_launch_is_noted_does_not_take_that_lau
     workload = import_observation(observation, find_profile("h100")).workload
     assert outline(workload.steps) == [(20, [Host, "scale"])]
     assert of_kind(workload, Launch)[0].changes == (Change("counter", "step"),)
+
+
+@pytest.mark.parametrize(("jitter_us", "is_unsteady"), [(0, False), (20, True)])
+def test_a_host_whose_speed_varies_is_reported_and_widens_the_intervals(jitter_us, is_unsteady):
+    observation = study.observe(write("for step in range(400):\n    relax[4, 64](u, v)"))
+    timing = observation.timing
+    launch = next(number for number, mark in enumerate(timing.marks, 1) if mark.role == "gpu")
+    ends = [place for place, stamp in enumerate(timing.stamps) if stamp == ~launch]
+    for place in ends[200:300]:
+        timing.gaps_ns[place] += 1000 * jitter_us
+    timing.laps[0].time_ns += 100 * 1000 * jitter_us
+    workload = import_observation(observation, find_profile("h100")).workload
+    assert any("host's speed varied" in note for note in workload.notes) == is_unsteady
+    slowest_us = [
+        gpusim.predict(one, "launcher:to=cupy").interval_us[1]
+        for one in (workload, replace(workload, host_jitter=0))
+    ]
+    assert (slowest_us[0] > 1.1 * slowest_us[1]) == is_unsteady
+
+
+def test_an_upload_with_no_name_of_its_own_goes_by_the_array_that_it_sends():
+    workload = studied(
+        "weights = np.ones(8)\nfor _ in range(20):\n    relax[4, 64](cuda.to_device(weights), v)"
+    )
+    assert [copy.buffer for copy in of_kind(workload, Copy)] == ["weights"]

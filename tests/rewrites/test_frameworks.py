@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 import gpusim
-from gpusim import Graph, Host, Kernel, Launch, NotPossible, Readback, Repeat, Workload
+from gpusim import Copy, Graph, Host, Kernel, Launch, NotPossible, Readback, Repeat, Workload
 from gpusim.rewrites import apply
 from tests.toy_card import time_us, toy_card
 
@@ -20,6 +20,8 @@ KERNELS = {
     "exp": operator(9),
     "small": operator(1, grid=1),
     "cupy_copy__float32": operator(3),
+    "sum": operator(4, elementwise=False, reduction=True),
+    "exp_backward": operator(9),
     "gemm": operator(5, elementwise=False),
 }
 
@@ -43,6 +45,11 @@ def rows(workload, **card):
 def test_a_run_of_operators_costs_one_launch_its_longest_kernel_and_a_third_of_the_others(launcher, call_us):
     expected_us = 50 * (call_us + 2 + 20 + 9 + (3 + 3) / 3)
     assert time_us(fused(step(launcher, "add", "exp", "add"))) == approx(expected_us, rel=1e-3)
+
+
+def test_a_compiled_training_step_also_pays_for_autograd():
+    inferring, training = (time_us(fused(step("torch", "add", last))) for last in ("exp", "exp_backward"))
+    assert training - inferring == approx(50 * 300)
 
 
 def test_a_long_run_touches_only_a_few_more_arrays_than_one_operator():
@@ -71,6 +78,12 @@ def test_a_vendor_librarys_kernel_is_never_fused_and_ends_a_run():
     ]
     with pytest.raises(NotPossible):
         fused(step("torch", "gemm", "gemm", "add"))
+
+
+def test_torch_fuses_into_a_reduction_but_not_beyond_it_and_drops_a_clone():
+    steps = [Launch("add"), Copy("d2d", 64), Launch("exp"), Launch("sum"), Launch("add")]
+    workload = Workload(launcher="torch", kernels=KERNELS, steps=[Graph(steps)])
+    assert fused(workload).steps == (Graph([Launch("fused 3 operators"), Launch("add")]),)
 
 
 def test_cupy_fuses_neither_other_shapes_nor_across_an_assignment():

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from gpusim.importers.scripts.events import Event
 from gpusim.importers.scripts.observation import Argument
-from gpusim.importers.scripts.source import Code, short_text
+from gpusim.importers.scripts.source import Code, Node, short_text
+from gpusim.importers.scripts.variables import called_name
 
 ARRAYS = ("array", "host", "foreign")
 
@@ -66,9 +67,16 @@ class Buffers:
         if event.arguments[position].name or not event.visit.direct:
             return event.arguments[position].name
         if event.visit.kind == "launch":
-            return short_text(given[position]) if (given := event.expressions) else None
+            return short_text(_sent(given[position])) if (given := event.expressions) else None
         if event.visit.kind in ("upload", "allocate", "share"):
             targets = getattr(self.code.parent(node), "targets", None)
-            return short_text(targets[0]) if targets else None
+            return short_text(targets[0] if targets else _sent(node))
         method = getattr(node, "func", None)
         return short_text(method.value if isinstance(method, ast.Attribute) else node)
+
+
+def _sent(node: Node) -> Node:
+    """An upload that gets no name of its own goes by the array that it sends."""
+    if isinstance(node, ast.Call) and called_name(node) == "to_device" and node.args:
+        return node.args[0]
+    return node

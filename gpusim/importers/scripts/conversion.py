@@ -17,7 +17,7 @@ from gpusim.importers.scripts.nesting import Item, Loop, events_in, is_cut_short
 from gpusim.importers.scripts.observation import Observation
 from gpusim.importers.scripts.outline import Outline, outline
 from gpusim.importers.scripts.profiled_costs import Cost, Watching, profiled_costs
-from gpusim.importers.scripts.stamps import Stamps, TimedPart, without_warming_up
+from gpusim.importers.scripts.stamps import Stamps, TimedPart, host_jitter, without_warming_up
 from gpusim.importers.scripts.timed_costs import (
     Executions,
     executions_of,
@@ -35,6 +35,7 @@ from gpusim.workload import Workload
 from gpusim.workload.checks import check
 
 _MANY_LAPS = 8
+_STEADY_JITTER = 0.1
 _SAME_COUNT = 0.02
 _BUSY_CARD_SHARE = 0.5
 _MOST_ESTIMATED_SHARE = 0.2
@@ -80,6 +81,14 @@ def import_observation(observation: Observation, profile: Profile) -> ImportedSc
     workload = _from_source(observation, found, parts, watching, profile) if is_followed else None
     workload = workload or _as_trace(observation, parts, profile)
     notes = (*observation.notes, *workload.notes)
+    # Threads that take turns are unsteady by themselves.
+    jitter = 0 if found.events.by_thread else max((part.jitter for part in timed), default=0)
+    if jitter > _STEADY_JITTER:
+        workload = replace(workload, host_jitter=round(jitter, 2))
+        notes += (
+            f"The host's speed varied by about {jitter:.0%} while the script was timed, as it does on a shared "
+            "machine. The intervals are wider for that. If you can, study it again when the machine is quiet.",
+        )
     if sum(part.estimated_ns for part in timed) > _MOST_ESTIMATED_SHARE * time_ns:
         time_ns, workload = 0, replace(workload, profiled=True)
         notes += (
@@ -112,12 +121,14 @@ def _add_timing(observation: Observation, found: Outline, parts: Sequence[_Studi
     }
     allocations = (event for part in parts for event in part.events if event.kind == "allocation")
     allocating = {caller for event in allocations for caller in event.path.position.callers[-1:]}
-    stamps = Stamps(observation.timing, found.code, calls, allocating)
+    stamps = Stamps(observation.timing, found.code, calls, allocating, found.events.launcher)
     timed = [one for part in found.parts if (one := stamps.of(part))]
     if len(timed) < len(parts) or (found.follows_source and any(map(_is_only_a_share, parts, timed))):
         return []
     for part, one in zip(parts, timed, strict=True):
-        without_warming_up(one, calls, sum(event.card_ns for event in part.events))
+        card_ns = sum(event.card_ns for event in part.events)
+        one.jitter = host_jitter(one, calls, card_ns)
+        without_warming_up(one, calls, card_ns)
         part.timed = one
     return timed
 

@@ -1,13 +1,18 @@
 """Reads the unprofiled run: the time of a part, and whose code the host was in, with first uses taken out."""
 
+import ast
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from statistics import fmean, median, quantiles
+from statistics import fmean, median, quantiles, stdev
+
+import numpy as np
 
 from gpusim.importers.scripts.observation import FREEING, Lap, Timing
 from gpusim.importers.scripts.region import Part
 from gpusim.importers.scripts.source import Code, Node
+from gpusim.importers.scripts.variables import called_name
 
 # Shorter work, such as a little arithmetic on a counter, belongs to the loop and goes when the loop does.
 _LEAST_OWN_NS = 2_000
@@ -17,6 +22,14 @@ _FIRST_USE_NS = 20_000
 _COMPILING_NS, _COMPILING_RATIO = 5_000_000, 20
 # A call that runs only once has no usual time, so it is set against its time under the profiler.
 _LONE_RATIO = 1.5
+_STRETCHES = 8
+BUSY_CARD_SHARE = 0.8
+# These calls into PyTorch only prepare launches, and go when a graph or a compiler takes the launches over.
+_BOOKKEEPING = (
+    *("zero_grad", "parameters", "named_parameters", "requires_grad_", "train", "eval"),
+    *("no_grad", "enable_grad", "set_grad_enabled", "inference_mode", "autocast"),
+)
+_PAIRING = ("zip", "enumerate")
 
 
 @dataclass
@@ -37,7 +50,7 @@ class TimedPart:
 
     `executions` also counts those that came after the last stamp. `estimated_ns` is the part of `time_ns` that stands
     for calls which ran only once, and were compiling. `dropping_ns` went on letting go of arrays, and `freeing_ns` on
-    freeing their memory.
+    freeing their memory. `jitter` is its `host_jitter`.
     """
 
     start_ns: int
@@ -46,6 +59,7 @@ class TimedPart:
     first_use_ns: float = 0
     freeing_ns: float = 0
     dropping_ns: float = 0
+    jitter: float = 0
     calls: list[tuple[Node, float]] = field(default_factory=list)
     executions: Counter[Node] = field(default_factory=Counter)
     between: dict[tuple[Node | None, Node | None], Between] = field(
@@ -68,11 +82,18 @@ class Call:
 class Stamps:
     """The time that the functions called at `allocating` spend on their own goes on freeing their arrays."""
 
-    def __init__(self, timing: Timing, code: Code, calls: Mapping[Node, Call], allocating: Set[Node]) -> None:
+    def __init__(
+        self, timing: Timing, code: Code, calls: Mapping[Node, Call], allocating: Set[Node], launcher: str
+    ) -> None:
         self.timing, self.code = timing, code
         self.nodes = {number: code.marked(mark.place) for number, mark in enumerate(timing.marks, 1)}
         self.calling = {number: calls[node] for number, node in self.nodes.items() if node in calls}
         self.allocating = {number for number, node in self.nodes.items() if node in allocating}
+        self.preparing = {
+            number
+            for number, node in self.nodes.items()
+            if number in timing.device_marks or (launcher == "torch" and _is_bookkeeping(node))
+        } - self.calling.keys()
         # For each execution its mark and its own time, and for each stamp the execution that ran up to it.
         self.marks: list[int] = []
         self.times_ns: list[float] = []
@@ -94,7 +115,7 @@ class Stamps:
             for execution, time_ns, kept_ns in zip(executions, times_ns, usual_ns, strict=True):
                 self.kept[execution] = kept_ns / time_ns if time_ns > 0 else 1
             is_script = number != FREEING and timing.marks[number - 1].role in ("own", "header") and not call
-            if is_script and number not in timing.device_marks and fmean(usual_ns) >= _LEAST_OWN_NS:
+            if is_script and number not in self.preparing and fmean(usual_ns) >= _LEAST_OWN_NS:
                 self.own.add(number)
 
     def _follow(self) -> None:
@@ -129,7 +150,6 @@ class Stamps:
         timed = TimedPart(lap.start_ns, lap.time_ns - (lap.end_stamp - lap.first_stamp) * timing.stamp_ns)
         before: Node | None = None
         issuing_ns, preparing_ns, own_ns = 0.0, 0.0, Counter[Node]()
-        preparing = set(timing.device_marks) - self.calling.keys()
 
         def close(after: Node | None) -> None:
             nonlocal before, issuing_ns, preparing_ns
@@ -150,7 +170,7 @@ class Stamps:
                 own_ns[self.nodes[number]] += round(time_ns * kept)
             elif number in self.allocating and number not in self.calling:
                 timed.dropping_ns += time_ns * kept
-            elif number in preparing:
+            elif number in self.preparing:
                 preparing_ns += time_ns * kept
             elif number not in self.calling:
                 issuing_ns += time_ns * kept
@@ -166,6 +186,14 @@ class Stamps:
         return timed
 
 
+def _is_bookkeeping(node: Node) -> bool:
+    nodes = ast.walk(node.iter if isinstance(node, ast.For) else node)
+    calls = [one for one in nodes if isinstance(one, ast.Call) and called_name(one) not in _PAIRING]
+    return bool(calls) and all(
+        isinstance(one.func, ast.Attribute) and one.func.attr in _BOOKKEEPING for one in calls
+    )
+
+
 def _without_first_uses(times_ns: Sequence[float], longest_wait_ns: float | None) -> list[float]:
     """A piece's times as they would be once all is compiled and loaded. Only a call to CUDA has a longest wait."""
     kept_ns, later_ns = list(times_ns), times_ns[1:]
@@ -179,6 +207,22 @@ def _without_first_uses(times_ns: Sequence[float], longest_wait_ns: float | None
         return kept_ns
     most_ns = longest_wait_ns + _COMPILING_NS + _COMPILING_RATIO * min(usual_ns, _COMPILING_NS)
     return [time_ns if time_ns <= most_ns else min(usual_ns, most_ns) for time_ns in kept_ns]
+
+
+def host_jitter(timed: TimedPart, calls: Mapping[Node, Call], card_ns: float) -> float:
+    """How much the host's speed varied from one stretch of a part to the next, as a log standard deviation.
+
+    Only calls that never wait can tell, and on a busy card any call may wait. The first stretch is still warming up.
+    """
+    times_ns: dict[Node, list[float]] = defaultdict(list)
+    for node, time_ns in timed.calls:
+        times_ns[node] += [time_ns] * (not calls[node].blocks_host)
+    usual_ns = {node: median(times) for node, times in times_ns.items() if len(times) >= 2 * _STRETCHES}
+    pairs_ns = [(time_ns, usual_ns[node]) for node, time_ns in timed.calls if usual_ns.get(node)]
+    if len(pairs_ns) < 4 * _STRETCHES or card_ns > BUSY_CARD_SHARE * timed.time_ns:
+        return 0.0
+    totals_ns = (stretch.sum(axis=0) for stretch in np.array_split(np.array(pairs_ns), _STRETCHES)[1:])
+    return stdev(math.log((taken or usual) / usual) for taken, usual in totals_ns)
 
 
 def without_warming_up(timed: TimedPart, calls: Mapping[Node, Call], card_ns: float) -> None:

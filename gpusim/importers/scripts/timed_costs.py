@@ -12,13 +12,12 @@ from gpusim.importers.scripts.marking import timed_node
 from gpusim.importers.scripts.nesting import Item, Loop, events_in
 from gpusim.importers.scripts.profiled_costs import Cost
 from gpusim.importers.scripts.source import Code, Node
-from gpusim.importers.scripts.stamps import Call, TimedPart
+from gpusim.importers.scripts.stamps import BUSY_CARD_SHARE, Call, TimedPart
 from gpusim.profiles import Profile
 
 # A call's time is what is left after its wait. After a long wait that is too unsure, so the profiled time bounds it.
 _LONG_WAIT_SHARE = 0.5
 _LEAST_RATIO, _MOST_RATIO = 0.8, 1.25
-_BUSY_CARD_SHARE = 0.8
 
 Executions = Mapping[Node, Sequence[Sequence[Event]]]
 
@@ -119,7 +118,7 @@ def _mean_times_ns(
     timed: TimedPart, blocking: set[Node], card_ns: float, profile: Profile
 ) -> dict[Node, float]:
     """Where the card sets the pace, launches come to wait for room in the queue, so only the first ones count."""
-    is_card_busy = card_ns > _BUSY_CARD_SHARE * timed.time_ns
+    is_card_busy = card_ns > BUSY_CARD_SHARE * timed.time_ns
     times_ns: dict[Node, list[float]] = defaultdict(list)
     queued = 0
     for node, time_ns in timed.calls:

@@ -8,7 +8,13 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from gpusim.importers.traces.names import is_elementwise, is_library, numba_arguments, short_name
+from gpusim.importers.traces.names import (
+    is_elementwise,
+    is_library,
+    is_torch_reduction,
+    numba_arguments,
+    short_name,
+)
 from gpusim.importers.traces.timeline import NumbaLaunch, Operation, Triple
 from gpusim.profiles import Profile
 from gpusim.units import time_text
@@ -73,6 +79,7 @@ class KernelTable:
             # Nothing can be said about fusing a kernel whose shape is unknown.
             library=operation.library or is_library(operation.name) or not operation.grid,
             elementwise=is_elementwise(operation.name),
+            reduction=is_torch_reduction(operation.name),
         )
         return replace(kernel, arguments=arguments) if arguments else kernel
 

@@ -47,6 +47,7 @@ ELEMENTWISE = re.compile(
     r"(^|::|\d)(vectorized_(templated_)?|unrolled_)?elementwise_kernel(?![a-z])|^cupyx?_\w+?__[a-z]"
     r"|^wrapped_(add|subtract|multiply|divide|broadcast|compare|convert|select)(_\d+)*$"
 )
+_TORCH_REDUCTION = re.compile(r"native(::|\d+)reduce_kernel")
 # CuPy raises an error for a call to any of these while a stream is capturing.
 _REFUSED_BY_CUPY = {
     "cuSPARSE": re.compile(r"cusparse"),
@@ -108,6 +109,10 @@ def is_library(name: str) -> bool:
 def is_elementwise(name: str) -> bool:
     """Whether this is a framework's kernel for one operator that works element by element."""
     return is_library(name) and bool(ELEMENTWISE.search(_split_arguments(name)[0]))
+
+
+def is_torch_reduction(name: str) -> bool:
+    return bool(_TORCH_REDUCTION.search(name))
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
 """Fusing a framework's elementwise operators, as torch.compile and cupy.fuse do."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -12,12 +12,13 @@ from gpusim.rewrites.common.merging import as_one_launch, merged_runs
 from gpusim.rewrites.common.rewrite import Outcome
 from gpusim.rewrites.common.structure import Steps, holds_wait, map_lists
 from gpusim.units import parse_us, time_text
-from gpusim.workload import Host, Kernel, Launch, Step, Workload
+from gpusim.workload import Copy, Host, Kernel, Launch, Step, Workload
 from gpusim.workload.steps import is_host_loop, launch_counts
 
-# torch.compile also fuses reductions and changes what each call costs, however few operators are elementwise.
+# torch.compile changes what each call costs, however few operators are elementwise.
 _LEAST_COMPILED_SHARE = 0.5
 _NAME = "fused {} operators"
+_BACKWARD = re.compile("backward|[dw]grad")
 # For each framework: what to do, and what must be true.
 _COMPILERS = {
     "torch": (
@@ -41,15 +42,26 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
         # CuPy's copy is an assignment to a slice, which the next operation may read at other places.
         is_assignment = launch.kernel.startswith("cupy_copy")
         is_timed = workload.kernels[launch.kernel].duration is not None
-        return (
-            frameworks.is_elementwise(workload, launch.kernel)
-            and is_timed
-            and not (is_assignment or launch.blocker)
-        )
+        is_operator = frameworks.is_elementwise(workload, launch.kernel) or is_reduction(launch)
+        return is_operator and is_timed and not (is_assignment or launch.blocker)
+
+    def is_reduction(launch: Launch) -> bool:
+        return workload.launcher == "torch" and workload.kernels[launch.kernel].reduction
+
+    def without_clones(steps: Steps) -> Iterator[Step]:
+        """torch.compile keeps in registers what PyTorch copies between two operators."""
+        is_in_run = False
+        for step in steps:
+            if not (is_in_run and isinstance(step, Copy) and step.direction == "d2d"):
+                yield step
+            if not isinstance(step, Host | Copy):
+                is_in_run = isinstance(step, Launch) and can_merge(step) and not is_reduction(step)
 
     def joins(run: Collection[Launch], launch: Launch) -> bool:
         # PyTorch's kernels give a thread several elements, so their grids say little about the shape.
         leader = next(iter(run))
+        if is_reduction([*run][-1]):
+            return False
         first, this = (workload.kernels[one.kernel] for one in (leader, launch))
         return launch.stream == leader.stream and (
             workload.launcher == "torch" or first.blocks == this.blocks
@@ -62,13 +74,16 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
         return as_one_launch(run, draft.add_kernel(_NAME.format(len(run)), kernel))
 
     def compiled(steps: Steps, owner: Step | None) -> Steps:
-        merged = list(merged_runs(workload, steps, can_merge, joins, merge))
+        kept = list(without_clones(steps)) if workload.launcher == "torch" else steps
+        merged = list(merged_runs(workload, kept, can_merge, joins, merge))
         # A trace's loop with no wait is a model's layers, which one call covers.
         is_step = owner is None or workload.observed or holds_wait(steps)
         by_host = owner is None or is_host_loop(owner)
         if workload.launcher == "torch" and by_host and is_step and len(merged) < len(steps):
             first = next(at for at, step in enumerate(merged) if isinstance(step, Launch))
-            merged.insert(first, Host(time_text(profile["compiled_call"]), issuing=True))
+            trains = any(isinstance(step, Launch) and _BACKWARD.search(step.kernel) for step in steps)
+            call_us = profile["compiled_call"] + trains * profile["compiled_backward"]
+            merged.insert(first, Host(time_text(call_us), issuing=True))
         return merged
 
     steps = map_lists(workload.steps, compiled)
