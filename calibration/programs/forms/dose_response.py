@@ -5,16 +5,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from cuda.bindings import driver
 
-from calibration.programs.forms.frameworks import torch_graph
-from calibration.programs.forms.numba_loops import count_and_test
+from calibration.programs.forms.frameworks import torch_graph, torch_while
 from calibration.programs.forms.plans import QUIET, Forms, Plan, graphs
 from calibration.programs.program import Run
 from calibration.programs.scripts import dose_response as script
-from calibration.runtime import Counter, Graph
-from calibration.runtime.driver import Array, checked
-from calibration.runtime.graphs import capture_nodes, while_node
+from calibration.runtime.driver import Array
 
 EPOCHS, COMPOUNDS = script.EPOCHS, script.N_COMPOUNDS
 
@@ -65,23 +61,12 @@ class Screen(Forms):
             print(f"epoch {len(self.history) - 1:3d}  loss per compound {self.history[-1]:.5f}")
 
     def _graph_while(self, step: Callable[[], Array]) -> Run:
-        """PyTorch captures the epoch, and its graph becomes a child node in the body."""
-
         def logged_step() -> None:
             self.log.index_copy_(0, self.place, step().reshape(1))
             self.place += 1
 
         self.reset()
-        logged_step()
-        epoch, counter, stream = torch.cuda.CUDAGraph(keep_graph=True), Counter(self.stream), self.stream
-        with torch.cuda.graph(epoch):
-            logged_step()
-        whole, condition, body = while_node()
-        checked(driver.cuGraphAddChildGraphNode(body, None, 0, driver.CUgraph(epoch.raw_cuda_graph())))
-        arguments = np.uint64(condition), counter.array, 1, EPOCHS, counter.array, 0
-        capture_nodes(stream, lambda: count_and_test[1, 1, stream](*arguments), into=body)
-        graph = Graph(whole, stream, epoch)
-        return lambda: (counter.reset(), graph.launch())  # type: ignore[func-returns-value]
+        return torch_while(self.stream, logged_step, EPOCHS)
 
     def _logging(self, plan: Plan, step: Callable[[], Array]) -> Run:
         """The loop with no wait: each loss goes to a log on the card."""

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+from cuda.bindings import driver
 from numba import cuda
 
 from calibration.programs.forms.numba_loops import count_and_test
 from calibration.programs.program import Run
-from calibration.runtime import Counter, capture, capture_while
-from calibration.runtime.driver import Array, Stream
+from calibration.runtime import Counter, Graph, capture, capture_while
+from calibration.runtime.driver import Array, Stream, checked
+from calibration.runtime.graphs import capture_nodes, while_node
 
 
 def _in_stream(stream: Stream, step: Run) -> Run:
@@ -57,3 +59,19 @@ def torch_graph(step: Run) -> Run:
         graph.replay()
 
     return replay
+
+
+def torch_while(stream: Stream, step: Run, times: int) -> Run:
+    """PyTorch captures the step, and its graph becomes a child node in the body."""
+    import torch
+
+    step()
+    captured, counter = torch.cuda.CUDAGraph(keep_graph=True), Counter(stream)
+    with torch.cuda.graph(captured):
+        step()
+    whole, condition, body = while_node()
+    checked(driver.cuGraphAddChildGraphNode(body, None, 0, driver.CUgraph(captured.raw_cuda_graph())))
+    arguments = np.uint64(condition), counter.array, 1, times, counter.array, 0
+    capture_nodes(stream, lambda: count_and_test[1, 1, stream](*arguments), into=body)
+    graph = Graph(whole, stream, (captured, step))
+    return lambda: (counter.reset(), graph.launch())  # type: ignore[func-returns-value]
