@@ -125,6 +125,9 @@ class Pack(Forms):
         "launcher:to=cuda",
         f"{QUIET} + launcher:to=cuda",
         "spread:over=warp + graph",
+        "spread:over=block + graph",
+        f"spread:over=warp + {DEPENDENT} + graph",
+        f"spread:over=block + {DEPENDENT} + graph",
     )
 
     def __init__(self) -> None:
