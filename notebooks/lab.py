@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -58,8 +59,8 @@ def _calibrations() -> list[measurements.Measurements]:
 
 @cache
 def _cases() -> list[results.Case]:
-    runs = map(results.read_run, sorted(_SAVED.glob(f"*{results.SUFFIX}")))
-    return [case for run in runs for case in run.cases if case.workload and not case.error]
+    """The worked examples at four sizes each. Their workloads were recorded, and their facts typed in."""
+    return results.read_run(Path(__file__).with_name(f"h100_programs{results.SUFFIX}")).cases
 
 
 def benchmarks(pattern: str) -> list[Benchmark]:
@@ -92,7 +93,7 @@ def program(name: str, sizes: str, *variants: str) -> list[Row]:
     """A real Numba program and its rewritten forms. The model is told the plain form's time, and no other."""
     rows = []
     for size in sizes.split():
-        case = [case for case in _cases() if (case.program, case.size) == (name, size)][-1]
+        case = next(case for case in _cases() if (case.program, case.size) == (name, size))
         plain, forms = from_table(case.workload or {}), {form.name: form for form in case.variants}
         given: dict[str, Any] = {"measured": f"{median(case.times_us)} us", "profile": H100}
         found: Any = gpusim.predict(plain, **given)

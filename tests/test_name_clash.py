@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from calibration.fitting.measurements import BUILT_IN
 from calibration.validation import results
 
 ROOT = Path(__file__).parents[1]
@@ -54,7 +53,7 @@ def test_fit_works_with_the_folder_on_pythonpath_too(python):
 
 
 def test_validate_works(python, tmp_path):
-    run = results.read_run(BUILT_IN / "h100" / f"machine_1{results.SUFFIX}")
+    run = results.read_run(ROOT / "notebooks" / f"h100_programs{results.SUFFIX}")
     del run.cases[1:], run.random[1:]
     results.write_run(run, path := tmp_path / f"short{results.SUFFIX}")
     scored = json.loads(python("-m", "gpusim", "validate", path, "--json"))
