@@ -5,7 +5,6 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -59,8 +58,7 @@ def _calibrations() -> list[measurements.Measurements]:
 
 @cache
 def _cases() -> list[results.Case]:
-    """The worked examples at four sizes each. Their workloads were recorded, and their facts typed in."""
-    return results.read_run(Path(__file__).with_name(f"h100_programs{results.SUFFIX}")).cases
+    return results.read_run(results.FOUR_SIZES).cases
 
 
 def benchmarks(pattern: str) -> list[Benchmark]:

@@ -53,7 +53,7 @@ def test_fit_works_with_the_folder_on_pythonpath_too(python):
 
 
 def test_validate_works(python, tmp_path):
-    run = results.read_run(ROOT / "notebooks" / f"h100_programs{results.SUFFIX}")
+    run = results.read_run(results.FOUR_SIZES)
     del run.cases[1:], run.random[1:]
     results.write_run(run, path := tmp_path / f"short{results.SUFFIX}")
     scored = json.loads(python("-m", "gpusim", "validate", path, "--json"))

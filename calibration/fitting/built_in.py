@@ -17,7 +17,7 @@ import msgspec
 
 from calibration.fitting.machine_fit import all_cores
 from calibration.fitting.measurements import BUILT_IN
-from calibration.fitting.profile_fit import combine, fit_profile, measurement_files, with_uneven_loops
+from calibration.fitting.profile_fit import fit_profile, measurement_files
 from gpusim.outputs import write_whole
 from gpusim.profiles import Profile, write_profile
 
@@ -33,11 +33,8 @@ _SOURCES = (
 
 @dataclass(frozen=True)
 class CardFit:
-    """The profile of all a card's machines, and that of the first alone, where its validation ran."""
-
     digest: str
-    pooled: Profile
-    first_machine: Profile
+    profile: Profile
 
 
 def source_files() -> list[Path]:
@@ -56,10 +53,7 @@ def fit_card(folder: Path, executor: Executor | None = None) -> CardFit:
     digest, path = _digest(folder), folder / KEPT
     if path.exists() and (kept := json.loads(path.read_bytes()))["digest"] == digest:
         return msgspec.convert(kept, CardFit)
-    found = fit_profile(measurement_files([folder]), folder.name, executor=executor)
-    return CardFit(
-        digest, found.profile, with_uneven_loops(combine(found.machines[:1], "fitted"), [found.profile])
-    )
+    return CardFit(digest, fit_profile(measurement_files([folder]), folder.name, executor=executor).profile)
 
 
 def keep_fit(folder: Path, executor: Executor | None = None) -> CardFit:
@@ -73,7 +67,9 @@ def main() -> None:
     with all_cores() as executor:
         for folder in [BUILT_IN / card for card in sys.argv[1:]] or sorted(BUILT_IN.iterdir()):
             found = keep_fit(folder, executor)
-            write_profile(found.pooled, ROOT / "gpusim" / "profiles" / "cards" / f"{found.pooled.name}.toml")
+            write_profile(
+                found.profile, ROOT / "gpusim" / "profiles" / "cards" / f"{found.profile.name}.toml"
+            )
 
 
 if __name__ == "__main__":

@@ -102,10 +102,10 @@ def fit_profile(
         pooled = quick_fit.with_errors_of(first.limits, pooled)
     progress(len(whole) / len(paths), "Fitting")
     uneven = [uneven_fit.fit_uneven(one, pooled, executor) for one in found if uneven_fit.is_uneven(one)]
-    return ProfileFit(with_uneven_loops(pooled, [fit.profile for fit in uneven]), [*fits, *uneven])
+    return ProfileFit(_with_uneven_loops(pooled, [fit.profile for fit in uneven]), [*fits, *uneven])
 
 
-def with_uneven_loops(profile: Profile, others: Sequence[Profile]) -> Profile:
+def _with_uneven_loops(profile: Profile, others: Sequence[Profile]) -> Profile:
     """The profile with the costs of uneven loops, from the other profiles that have them."""
     values = dict(profile.values)
     for key, parameter in PARAMETERS.items():

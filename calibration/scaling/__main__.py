@@ -10,7 +10,7 @@ import typer
 from calibration.fitting.measurements import BUILT_IN
 from calibration.gpu import require_gpu
 from calibration.scaling import scoring
-from calibration.validation.results import read_run
+from calibration.validation.results import FOUR_SIZES, read_run
 from gpusim.outputs import write_whole
 from gpusim.profiles import find_profile
 
@@ -38,17 +38,18 @@ def main(
         print(
             scoring.table(f"Studied on the {one.profile}, and moved", list(scoring.on_other_card(one, other)))
         )
-    for cards in () if files else permutations(_CARDS):
-        runs = [read_run(BUILT_IN / card / "machine_1.validation.json.gz") for card in cards]
-        errors = scoring.duration_errors(runs, [find_profile(card) for card in cards])
-        print(
-            f"The validation's kernels, moved from the {cards[0]} to the {cards[1]}: {scoring.summary(errors)}"
-        )
     if not files:
-        errors = scoring.size_errors(
-            read_run(BUILT_IN / "h100" / "machine_1.validation.json.gz"), find_profile("h100")
-        )
-        print(f"The same kernels, scaled to other problem sizes: {scoring.summary(errors)}")
+        _score_saved_programs()
+
+
+def _score_saved_programs() -> None:
+    profiles = [find_profile(card) for card in _CARDS]
+    studied = [(profile, scoring.studied_workloads(profile)) for profile in profiles]
+    for (here, moved), (there, real) in permutations(studied):
+        summary = scoring.summary(scoring.duration_errors([moved, real], [here, there]))
+        print(f"The validation's kernels, moved from the {here.name} to the {there.name}: {summary}")
+    summary = scoring.summary(scoring.size_errors(read_run(FOUR_SIZES), profiles[0]))
+    print(f"The worked examples' kernels, scaled to other problem sizes: {summary}")
 
 
 if __name__ == "__main__":

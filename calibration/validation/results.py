@@ -17,6 +17,8 @@ from gpusim.profiles import Profile
 
 FORMAT = 2
 SUFFIX = ".validation.json.gz"
+# The worked examples at four sizes each. Their facts were typed in, so they are no part of the validation.
+FOUR_SIZES = BUILT_IN / "h100" / "four_sizes.json.gz"
 LARGEST_UNPACKED_BYTES = 256 * 2**20
 
 # A workload as `gpusim.workload.toml.to_table` gives it.

@@ -10,6 +10,7 @@ import gpusim
 from calibration.fitting import built_in
 from calibration.fitting.measurements import BUILT_IN
 from calibration.validation import accuracy_tables, publish
+from calibration.validation.results import FOUR_SIZES
 from gpusim.profiles import accuracy
 from gpusim.rewrites import REWRITES
 
@@ -19,7 +20,7 @@ PUBLISHED = json.loads(accuracy.PATH.read_text("utf-8"))["profiles"]
 
 @pytest.mark.parametrize("card", CARDS)
 def test_a_profile_is_the_fit_of_its_samples(card):
-    fitted, shipped = built_in.fit_card(BUILT_IN / card).pooled, gpusim.load_profile(card)
+    fitted, shipped = built_in.fit_card(BUILT_IN / card).profile, gpusim.load_profile(card)
     assert fitted.numbers == approx(shipped.numbers, rel=0.01)
     spreads = [{name: one.spread for name, one in card.values.items()} for card in (fitted, shipped)]
     assert spreads[0] == approx(spreads[1], abs=0.02)
@@ -47,10 +48,9 @@ def test_the_accuracy_is_no_worse_than_published(card):
         assert now["recommendations"][group]["checked_rows_wrong"] == 0, group
 
 
-def test_the_lessons_programs_are_predicted_well_at_every_size():
+def test_the_worked_examples_are_predicted_well_at_every_size():
     """The run is of format 1, and its facts were typed in."""
-    run = publish.README.with_name("notebooks") / "h100_programs.validation.json.gz"
-    found = calibration.validate(run, profile="h100").to_dict()
+    found = calibration.validate(FOUR_SIZES, profile="h100").to_dict()
     assert found["not_scored"] == [] and "split" in found["rewrites"]
     assert found["median_error"] < 0.04 and found["p90_error"] < 0.2 and found["interval_coverage"] > 0.85
 

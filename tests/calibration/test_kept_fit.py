@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import calibration
 from calibration.fitting import built_in
@@ -43,12 +44,12 @@ def folder(kept, tmp_path, monkeypatch):
 def test_the_kept_fit_is_what_fit_gives(folder, kept):
     found = built_in.fit_card(folder)
     assert found == kept[1]
-    assert found.first_machine == calibration.fit(SAMPLES).profile
+    assert replace(found.profile, name="fitted") == calibration.fit(SAMPLES).profile
 
 
 def test_a_fit_in_several_processes_gives_the_same_profile(kept):
     with process_pool(2, "spawn") as executor:
-        assert calibration.fit(SAMPLES, executor=executor).profile == kept[1].first_machine
+        assert calibration.fit(SAMPLES, executor=executor).profile == replace(kept[1].profile, name="fitted")
 
 
 @pytest.mark.parametrize("changed", ["card/machine_1.jsonl.gz", "gpusim/engine/sms.py", "gpusim/cost/new.py"])
