@@ -20,7 +20,7 @@ def _paces(workload: Workload, under: Scenario) -> dict[str, float]:
         "host_work": scales.host if workload.profiled else 1.0,
         "waiting": profile["launch_latency"] + profile["sync_latency"],
         "gaps": profile["kernel_gap"],
-        "device_launches": profile["child_latency"],
+        "device_launches": profile["child_latency"] + profile["device_launch_call"],
         "kernels": scales.durations,
         "copies": 1 / profile["h2d_bandwidth"],
         "unexplained": unexplained_us,

@@ -1,10 +1,10 @@
 """A kept fit is used again only while nothing that it follows from has changed."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 import calibration
 from calibration.fitting import built_in
