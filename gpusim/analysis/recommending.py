@@ -16,7 +16,8 @@ from gpusim.workload import Workload
 # A smaller speedup is not worth changing a program for.
 _WORTH_THE_WORK = 1.1
 # A simpler row is preferred within this ratio of the best, and a checked one within the wider one.
-_NEAR, _NEAR_IF_CHECKED = 1.08, 1.25
+_NEAR, _NEAR_IF_CHECKED = 1.08, 1.1
+_NEAR_IF_UNEXPLAINED = 1.25
 # An uncertain gain is worth a try if the program cannot come out much slower than this.
 _LEAST_SPEEDUP_RISKED = 0.9
 _REDESIGN_EFFORT = 5
@@ -195,7 +196,7 @@ def _about_unexplained(baseline: Prediction, rows: Sequence[Row]) -> list[str]:
         return [advice] if unexplained_us > _NOTABLE_SHARE * baseline.time_us else []
     readings = [pair for pair in readings if not silent_conditions(pair[0])] or readings
     most = max(reading.speedup for _, reading in readings)
-    near = [pair for pair in readings if pair[1].speedup * _NEAR_IF_CHECKED >= most]
+    near = [pair for pair in readings if pair[1].speedup * _NEAR_IF_UNEXPLAINED >= most]
     row, reading = min(near, key=lambda pair: _effort(baseline.workload, pair[0]))
     return [
         f"{lead} If a rewrite leaves that time as it is, {row.name} is {_speedup(row):.3g} times as "

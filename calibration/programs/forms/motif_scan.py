@@ -42,7 +42,10 @@ class Scan(Forms):
         "flatten",
         "work-list:threshold=4",
         "device-children:threshold=1024",
-        "allocate-once + spread:over=block + graph",
+        *(
+            f"allocate-once + spread:over=block + {more}"
+            for more in ("graph", "launcher:to=cuda", "launcher:to=cupy")
+        ),
         f"allocate-once + spread:over=block + {QUIET} + graph",
         f"allocate-once + spread:over=block + {QUIET} + launcher:to=cuda",
         "allocate-once + device-children:threshold=256,aggregate=grid + graph",
