@@ -14,7 +14,7 @@ from calibration.validation.results import FOUR_SIZES, read_run
 from gpusim.outputs import write_whole
 from gpusim.profiles import find_profile
 
-_CARDS = ("h100", "h200")
+_FOUR_SIZES = {"h100": FOUR_SIZES, "h200": BUILT_IN / "h200" / "machine_1.validation.json.gz"}
 
 
 def main(
@@ -38,18 +38,15 @@ def main(
         print(
             scoring.table(f"Studied on the {one.profile}, and moved", list(scoring.on_other_card(one, other)))
         )
+    for cards in () if files else permutations(_FOUR_SIZES):
+        runs = [read_run(_FOUR_SIZES[card]) for card in cards]
+        errors = scoring.duration_errors(runs, [find_profile(card) for card in cards])
+        print(
+            f"The validation's kernels, moved from the {cards[0]} to the {cards[1]}: {scoring.summary(errors)}"
+        )
     if not files:
-        _score_saved_programs()
-
-
-def _score_saved_programs() -> None:
-    profiles = [find_profile(card) for card in _CARDS]
-    studied = [(profile, scoring.studied_workloads(profile)) for profile in profiles]
-    for (here, moved), (there, real) in permutations(studied):
-        summary = scoring.summary(scoring.duration_errors([moved, real], [here, there]))
-        print(f"The validation's kernels, moved from the {here.name} to the {there.name}: {summary}")
-    summary = scoring.summary(scoring.size_errors(read_run(FOUR_SIZES), profiles[0]))
-    print(f"The worked examples' kernels, scaled to other problem sizes: {summary}")
+        errors = scoring.size_errors(read_run(FOUR_SIZES), find_profile("h100"))
+        print(f"The same kernels, scaled to other problem sizes: {scoring.summary(errors)}")
 
 
 if __name__ == "__main__":

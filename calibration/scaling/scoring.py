@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -10,13 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import gpusim
-from calibration.validation.results import ValidationRun, built_in, read_run
-from calibration.validation.studies import observed_workload
+from calibration.validation.results import ValidationRun
 from gpusim.analysis.problem_size import scaled
 from gpusim.cost.prices import Scales
 from gpusim.cost.pricing import Pricer
 from gpusim.profiles import Profile
-from gpusim.workload import Launch, Repeat, Workload
+from gpusim.workload import Launch, Repeat
 from gpusim.workload.toml import from_table
 
 LAUNCHES = 20
@@ -70,17 +69,12 @@ def on_other_card(studied: Measurements, other: Measurements) -> Iterator[Score]
         yield Score(kernel, other.profile, times_us[max(times_us)], predicted)
 
 
-def studied_workloads(profile: Profile) -> dict[tuple[str, str], Workload]:
-    """What the saved validation on a profile's card observed, by program and size."""
-    cases = (case for path in built_in(profile) for case in read_run(path).cases if case.observation)
-    return {(case.program, case.size): observed_workload(case, profile) for case in cases}
-
-
-def duration_errors(
-    workloads: Sequence[Mapping[tuple[str, str], Workload]], profiles: Sequence[Profile]
-) -> list[float]:
-    """How far each studied kernel's duration on the first card, moved to the second, lies from its duration there."""
-    here, there = workloads
+def duration_errors(runs: Sequence[ValidationRun], profiles: Sequence[Profile]) -> list[float]:
+    """How far each kernel's duration in the first run, moved to the second's card, lies from its duration there."""
+    here, there = (
+        {(case.program, case.size): from_table(case.workload) for case in run.cases if case.workload}
+        for run in runs
+    )
     errors = []
     for key in here.keys() & there.keys():
         moved, real = (
@@ -91,7 +85,7 @@ def duration_errors(
             moved.price(here[key].whole(name)).duration_us / real.price(there[key].whole(name)).duration_us
             - 1
             for name, kernel in here[key].kernels.items()
-            if kernel.duration and kernel.counted and name in there[key].kernels
+            if kernel.duration and name in there[key].kernels
         ]
     return errors
 

@@ -12,7 +12,7 @@ from gpusim.profiles import Profile
 from gpusim.workload import ItemLoop, Kernel, Workload
 from gpusim.workload.steps import launch_counts
 
-_NOTABLE_SHARE = 0.1
+_NOTABLE_SHARE, _MOSTLY_IDLE = 0.1, 0.9
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def uneven_loops(workload: Workload, profile: Profile, time_us: float) -> Iterat
         longest, typical, idle = loop.longest, loop.typical, None
         if kernel.items is not None and (looping := kernel.items.counts[kernel.items.counts > 0]).size:
             longest, typical, idle = int(looping.max()), int(np.median(looping)), _idle(kernel, profile)
-        if times_us[name] >= _NOTABLE_SHARE * time_us and longest > typical:
+        if times_us[name] >= _NOTABLE_SHARE * time_us and (longest > typical or (idle or 0) > _MOSTLY_IDLE):
             yield UnevenLoop(name, loop.at, longest, typical, idle, loop.kind, loop.reason)
 
 

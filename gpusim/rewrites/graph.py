@@ -152,6 +152,7 @@ class _Capture:
             self.draft.check(f"{joined(map(named, unknown))} does not steer the work that follows", False)
         if calls := frameworks.library_calls(self.workload, loop.steps):
             self.draft.check(f"{calls} can be captured", False)
+        frameworks.check_optimizer(self.draft, loop.steps)
 
     def _stretches(self, steps: Steps, stride: int, times: int, into_loops: bool = True) -> list[Step]:
         changed: list[Step] = []

@@ -55,6 +55,7 @@ def _check_nodes(move: Move, loop: Repeat) -> None:
         )
     if calls := frameworks.library_calls(workload, loop.steps):
         move.draft.check(f"{calls} can be captured, and add no allocation, host or event node", False)
+    frameworks.check_optimizer(move.draft, loop.steps)
 
 
 def _ordered_by_the_host(loop: Repeat) -> bool:

@@ -111,13 +111,14 @@ def floor(found: Ranking) -> str:
 
 
 def uneven_loops(found: Ranking, most: int = 3) -> list[str]:
-    """A few sentences for each loop whose threads run very different numbers of iterations."""
+    """A few sentences for each loop that leaves the card waiting for a few threads."""
     texts = []
     for loop in found.uneven_loops[:most]:
-        text = (
-            f"The loop{f' at {shorten(loop.at, 40)}' if loop.at else ''} in {shorten(loop.kernel, 30)} is uneven: "
-            f"the longest thread runs {loop.longest:,} iterations and a typical one {loop.typical:,}"
-        )
+        text = f"The loop{f' at {shorten(loop.at, 40)}' if loop.at else ''} in {shorten(loop.kernel, 30)} "
+        if loop.longest > loop.typical:
+            text += f"is uneven: the longest thread runs {loop.longest:,} iterations and a typical one {loop.typical:,}"
+        else:
+            text += f"has few threads: each runs {loop.longest:,} iterations"
         if loop.idle is not None:
             text += f", and {'over 99%' if loop.idle > 0.99 else f'{loop.idle:.0%}'} of the card is idle"
         if loop.kind == "dependent":

@@ -1,9 +1,10 @@
 """From the trips that were counted in a kernel's launches to its uneven loop."""
 
 import numpy as np
+from msgspec.structs import replace
 
 import gpusim
-from gpusim import Child, Kernel
+from gpusim import Child, Kernel, Launch, Workload
 from gpusim.importers.scripts.conversion import import_observation
 from gpusim.importers.scripts.kernel_facts import LaunchFacts, LoopFacts, Trips
 from gpusim.importers.scripts.outline import outline
@@ -32,9 +33,25 @@ def test_an_item_holds_its_inner_loops():
     assert kernel.loop == ItemLoop("app.py:33", "summed", instructions=10 + 3 * 5, fetches=2 + 3)
 
 
-def test_even_loops_short_loops_and_minor_loops_are_left_alone():
-    assert found([loop([100, 100, 99, 99])]) == found([loop([20, 1, 1, 1])]) == KERNEL
-    assert found([loop([90, 4, 6, 0])], instructions=5000) == KERNEL
+def test_short_loops_and_minor_loops_are_left_alone():
+    assert found([loop([20, 1, 1, 1])]) == found([loop([90, 4, 6, 0])], instructions=5000) == KERNEL
+
+
+def test_an_even_loop_counts_only_where_it_leaves_the_card_idle_for_long():
+    def items(threads=4, kind="summed", **fields):
+        launch = LaunchFacts(0, loops=[loop([100] * threads, kind)], instructions=1100)
+        return with_uneven_loop(replace(KERNEL, **fields), [launch]).items
+
+    assert items() == Items([100] * 4)
+    assert [items(20_000), items(duration="5 us"), items(shared_memory=64), items(kind="unknown")] == [
+        None
+    ] * 4
+
+
+def test_the_answer_says_that_an_even_loop_has_few_threads():
+    kernel = found([loop([100] * 4)])
+    said = str(gpusim.compare(Workload(kernels={"k": kernel}, steps=[Launch("k")]), profile="h100"))
+    assert "has few threads: each runs 100 iterations" in " ".join(said.split())
 
 
 def test_the_levels_of_a_search_are_joined_and_stand_for_a_share_of_the_launches():

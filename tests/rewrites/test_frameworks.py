@@ -22,6 +22,7 @@ KERNELS = {
     "cupy_copy__float32": operator(3),
     "sum": operator(4, elementwise=False, reduction=True),
     "exp_backward": operator(9),
+    "multi_tensor_apply_kernel": operator(2, elementwise=False),
     "gemm": operator(5, elementwise=False),
 }
 
@@ -84,6 +85,12 @@ def test_torch_fuses_into_a_reduction_but_not_beyond_it_and_drops_a_clone():
     steps = [Launch("add"), Copy("d2d", 64), Launch("exp"), Launch("sum"), Launch("add")]
     workload = Workload(launcher="torch", kernels=KERNELS, steps=[Graph(steps)])
     assert fused(workload).steps == (Graph([Launch("fused 3 operators"), Launch("add")]),)
+
+
+def test_an_optimizer_is_fused_and_must_be_made_capturable():
+    training = step("torch", "add", "multi_tensor_apply_kernel")
+    assert fused(training).launched() == ["fused 2 operators"]
+    assert any("capturable=True" in one.text for one in rows(training)["graph"].conditions)
 
 
 def test_cupy_fuses_neither_other_shapes_nor_across_an_assignment():

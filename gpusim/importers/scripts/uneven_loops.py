@@ -1,4 +1,4 @@
-"""Finds, in a kernel's instrumented launches, the loop whose length differs much from thread to thread."""
+"""Finds, in a kernel's instrumented launches, the loop that leaves most of the card waiting for a few threads."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 from gpusim.importers.scripts.kernel_facts import LaunchFacts, LoopFacts, Trips
 from gpusim.importers.scripts.loop_items import in_a_trip, item_loop
+from gpusim.units import parse_bytes, parse_us
 from gpusim.workload import Kernel
 from gpusim.workload.items import MOST_THREADS
 
 # Threads loop unevenly if the longest makes this many trips, and this many times as many as the mean.
 _LEAST_TRIPS, _LEAST_SKEW = 32, 1.5
+# An even loop counts too if it runs this long on no more threads than this, and is this share of their work.
+_LEAST_EVEN_US, _FEW_THREADS, _LEAST_EVEN_SHARE = 10, 16_384, 0.7
 _MOST_STRIDES = 8
 
 
@@ -42,7 +45,8 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
     if not found:
         return kernel
     worst = max(reversed(found), key=_longest)
-    if worst.longest_instructions < worst.launch.instructions or worst.facts.trips.threads > MOST_THREADS:
+    share = worst.longest_instructions / (worst.launch.instructions or 1)
+    if share < _LEAST_EVEN_SHARE or worst.facts.trips.threads > MOST_THREADS:
         return kernel
     own = [_Whole(launch, worst.number) for launch in watched if len(launch.loops) == len(worst.launch.loops)]
     own = [one for one in own if one.facts.trips.threads <= MOST_THREADS]
@@ -51,7 +55,8 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
     if trips.longest < _LEAST_TRIPS:
         return kernel
     counts = most_of_each([_counts(one) for one in set(all_trips)])
-    if trips.longest < _LEAST_SKEW * counts[counts > 0].mean():
+    is_uneven = share >= 1 and trips.longest >= _LEAST_SKEW * counts[counts > 0].mean()
+    if not is_uneven and not _starves_the_card(kernel, facts, np.count_nonzero(counts)):
         return kernel
     described = item_loop(*max(reversed(own), key=lambda one: one.facts.trips.total))
     if len(set(all_trips)) > 1:
@@ -65,6 +70,13 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
     return replace(
         kernel, items=counts, grid=None, block=kernel.threads_per_block, sampled=sampled, loop=described
     )
+
+
+def _starves_the_card(kernel: Kernel, loop: LoopFacts, threads: int) -> bool:
+    """Whether a few threads spend long on items that many could share. With shared memory, they share them already."""
+    is_long = parse_us(kernel.duration or "0 us") >= _LEAST_EVEN_US
+    is_free = loop.items in ("independent", "summed") and not parse_bytes(kernel.shared_memory)
+    return threads <= _FEW_THREADS and is_long and is_free
 
 
 def most_of_each(launches: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:

@@ -18,7 +18,7 @@ from gpusim.workload.steps import is_host_loop, launch_counts
 # torch.compile changes what each call costs, however few operators are elementwise.
 _LEAST_COMPILED_SHARE = 0.5
 _NAME = "fused {} operators"
-_BACKWARD = re.compile("backward|[dw]grad")
+_TRAINING = re.compile(f"backward|[dw]grad|{frameworks.OPTIMIZER_KERNEL}")
 # For each framework: what to do, and what must be true.
 _COMPILERS = {
     "torch": (
@@ -42,7 +42,8 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
         # CuPy's copy is an assignment to a slice, which the next operation may read at other places.
         is_assignment = launch.kernel.startswith("cupy_copy")
         is_timed = workload.kernels[launch.kernel].duration is not None
-        is_operator = frameworks.is_elementwise(workload, launch.kernel) or is_reduction(launch)
+        is_update = launch.kernel.startswith(frameworks.OPTIMIZER_KERNEL)
+        is_operator = frameworks.is_elementwise(workload, launch.kernel) or is_reduction(launch) or is_update
         return is_operator and is_timed and not (is_assignment or launch.blocker)
 
     def is_reduction(launch: Launch) -> bool:
@@ -81,7 +82,7 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
         by_host = owner is None or is_host_loop(owner)
         if workload.launcher == "torch" and by_host and is_step and len(merged) < len(steps):
             first = next(at for at, step in enumerate(merged) if isinstance(step, Launch))
-            trains = any(isinstance(step, Launch) and _BACKWARD.search(step.kernel) for step in steps)
+            trains = any(isinstance(step, Launch) and _TRAINING.search(step.kernel) for step in steps)
             call_us = profile["compiled_call"] + trains * profile["compiled_backward"]
             merged.insert(first, Host(time_text(call_us), issuing=True))
         return merged
@@ -94,11 +95,9 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
     draft.assume("each run of elementwise operators becomes one kernel; a compiler may fuse more or less")
     draft.assume("compiling, which takes seconds, is not counted")
     outcome = draft.outcome(f"{change}, so that {sum(lengths):,} kernels become {len(lengths):,}", steps)
-    if workload.launcher == "cupy":
-        return outcome._replace(
-            compiled_share=_fused_launches(workload, outcome.workload) / launch_counts(workload.steps).total()
-        )
-    return outcome._replace(compiled_share=max(_LEAST_COMPILED_SHARE, frameworks.elementwise_share(workload)))
+    least_share = _LEAST_COMPILED_SHARE * (workload.launcher == "torch")
+    fused_share = _fused_launches(workload, outcome.workload) / launch_counts(workload.steps).total()
+    return outcome._replace(compiled_share=max(least_share, fused_share))
 
 
 def is_compiled_by_torch(workload: Workload) -> bool:
