@@ -13,6 +13,7 @@ from gpusim.rewrites.common.frameworks import FRAMEWORKS
 from gpusim.units import show_time
 from gpusim.workload import Workload
 
+START_WITH = "Start with "
 # A smaller speedup is not worth changing a program for.
 _WORTH_THE_WORK = 1.1
 # A simpler row is preferred within this ratio of the best, and a checked one within the wider one.
@@ -133,7 +134,7 @@ def _first_step(workload: Workload, chosen: Row, rows: Sequence[Row]) -> str:
         and 1 - 1 / _speedup(row) >= _MOST_OF_THE_GAIN * (1 - 1 / _speedup(chosen))
     ]
     return (
-        f" Start with {parts[0].name}, which alone is {_speedup(parts[0]):.3g} times as fast."
+        f" {START_WITH}{parts[0].name}, which alone is {_speedup(parts[0]):.3g} times as fast."
         if parts
         else ""
     )

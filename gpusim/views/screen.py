@@ -13,6 +13,7 @@ from rich.text import Text
 
 from gpusim.analysis.findings import MOVED
 from gpusim.analysis.ranking import Ranking, Row, possible_rows
+from gpusim.analysis.recommending import START_WITH
 from gpusim.errors import shorten
 from gpusim.rewrites.common.conditions import ASSUMED
 from gpusim.rewrites.common.words import joined
@@ -128,8 +129,10 @@ def _rows(found: Ranking, rows: Sequence[Row], room: _Room) -> Group | None:
         for row in shortlist.without_gain(found, rows)
     ]
     refusals = [f"{names}: {reason}" for names, reason in shortlist.refusals(found)]
+    why = [found.why] if chosen and rows and rows[0] is found.rewrites[0] is not chosen else []
     notes = {
-        "Why this one": [found.why] if chosen and rows and rows[0] is found.rewrites[0] is not chosen else [],
+        "Why this one": why,
+        "First step": [first_step] if (first_step := found.why.partition(START_WITH)[2]) and not why else [],
         "Not possible": refusals[: room.refusals],
         "No clear gain": [joined(idle, most=4)] if idle and room.meanings else [],
         "Key": _meanings(rows, chosen)[: room.meanings],

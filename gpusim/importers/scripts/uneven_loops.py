@@ -56,7 +56,7 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
         return kernel
     counts = most_of_each([_counts(one) for one in set(all_trips)])
     is_uneven = share >= 1 and trips.longest >= _LEAST_SKEW * counts[counts > 0].mean()
-    if not is_uneven and not _starves_the_card(kernel, facts, np.count_nonzero(counts)):
+    if not is_uneven and not _starves_the_card(kernel, facts, int(np.count_nonzero(counts))):
         return kernel
     described = item_loop(*max(reversed(own), key=lambda one: one.facts.trips.total))
     if len(set(all_trips)) > 1:
