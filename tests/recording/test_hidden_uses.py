@@ -1,5 +1,7 @@
 """Scripts in which the host does more than their calls to CUDA show. No row that would break one is `checked`."""
 
+from pathlib import Path
+
 import pytest
 
 from gpusim import Launch, Readback, Sync
@@ -122,3 +124,10 @@ def test_events_that_time_each_iteration_are_pointed_out():
             print(cuda.event_elapsed_time(start, end))
     """)
     assert any("timer at app.py:24" in note for note in workload.notes)
+
+
+def test_an_address_in_a_module_that_has_no_part_in_the_calls_changes_nothing():
+    Path("other.py").write_text("def address(array):\n    return array.ctypes.data\n")
+    loop = "for _ in range(20):\n    relax[4, 64](u, v)\n    cuda.synchronize()"
+    workload = studied(f"import other, cupy\npinned = cuda.pinned_array(8)\n{loop}")
+    assert len(of_kind(workload, Sync)) == 1

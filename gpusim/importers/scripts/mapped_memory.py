@@ -32,7 +32,12 @@ def host_may_use_mapped(watch: Watch, events: Events, host_use: HostUse) -> bool
     }
     if events.launcher != "jax" and any(map(_MAPPING_CALL.search, names_of_calls)):  # XLA maps some itself.
         return True
-    gives_address = names_of_calls and _PINNING_WORD.search(text) and _ADDRESS_WORD.search(text)
+    calling = {place.file for stack in watch.stacks for place in stack}
+    takes_address = any(
+        _ADDRESS_WORD.search(source.text) and (file in calling or _PINNING_WORD.search(source.text))
+        for file, source in enumerate(watch.sources)
+    )
+    gives_address = names_of_calls and _PINNING_WORD.search(text) and takes_address
     return bool(gives_address or _MAPPING_WORD.search(text))
 
 
