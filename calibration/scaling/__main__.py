@@ -38,15 +38,16 @@ def main(
         print(
             scoring.table(f"Studied on the {one.profile}, and moved", list(scoring.on_other_card(one, other)))
         )
-    for cards in () if files else permutations(_FOUR_SIZES):
-        runs = [read_run(_FOUR_SIZES[card]) for card in cards]
-        errors = scoring.duration_errors(runs, [find_profile(card) for card in cards])
+    if files:
+        return
+    runs = {card: read_run(path) for card, path in _FOUR_SIZES.items()}
+    for cards in permutations(runs):
+        errors = scoring.duration_errors([runs[card] for card in cards], list(map(find_profile, cards)))
         print(
             f"The validation's kernels, moved from the {cards[0]} to the {cards[1]}: {scoring.summary(errors)}"
         )
-    if not files:
-        errors = scoring.size_errors(read_run(FOUR_SIZES), find_profile("h100"))
-        print(f"The same kernels, scaled to other problem sizes: {scoring.summary(errors)}")
+    errors = scoring.size_errors(runs["h100"], find_profile("h100"))
+    print(f"The same kernels, scaled to other problem sizes: {scoring.summary(errors)}")
 
 
 if __name__ == "__main__":

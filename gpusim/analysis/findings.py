@@ -78,12 +78,12 @@ def about_estimates(profiles: Iterable[Profile]) -> list[str]:
 
 def about_move(workload: Workload, profile: Profile, cards: Sequence[Profile]) -> list[str]:
     warnings, kernels = [], workload.kernels.items()
-    uncounted = [
-        name for name, one in kernels if one.duration and (one.counted is None or one.counted.doubles is None)
-    ]
+    has_uncounted = any(
+        one.duration and (one.counted is None or one.counted.doubles is None) for _, one in kernels
+    )
     factors = {card.name: doubles.slowdown(card) / doubles.slowdown(profile) for card in cards}
     furthest, factor = max(factors.items(), key=lambda pair: abs(math.log(pair[1])))
-    if uncounted and not 1 / _OTHER_DOUBLES < factor < _OTHER_DOUBLES:
+    if has_uncounted and not 1 / _OTHER_DOUBLES < factor < _OTHER_DOUBLES:
         warnings.append(
             f"Kernels are scaled as if they used float32; one that computes in float64 may be up to "
             f"{max(factor, 1 / factor):.0f} times {'slower' if factor > 1 else 'faster'} on the {furthest} than "

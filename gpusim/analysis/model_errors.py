@@ -49,7 +49,7 @@ class ModelErrors:
         if rewritten.texts:
             overlapped = max(0.0, _share_overlapped(workload) - self._overlapped_share)
             nodes = max(0, _kernels_in_graphs(workload) - self._graph_kernels)
-            nodes += max(0, _dependent_launches(workload) - _dependent_launches(self.program))
+            nodes += max(0, _dependent_launches(workload) - self._dependent_count)
         # Only the nodes on the critical path count.
         each_us = self.card["graph_node_error" if workload.observed else "graph_node_drift"]
         nodes_us = min(nodes, card_us / (self.card["empty_kernel"] or 1)) * each_us
@@ -83,6 +83,10 @@ class ModelErrors:
     @cached_property
     def _graph_kernels(self) -> int:
         return _kernels_in_graphs(self.program)
+
+    @cached_property
+    def _dependent_count(self) -> int:
+        return _dependent_launches(self.program)
 
     def _untold_shares(self, workload: Workload) -> tuple[float, float]:
         """How much of the kernels' time the model worked out itself: from counts, and from earlier durations."""

@@ -57,16 +57,11 @@ def _share(workload: Workload, counts_in: Callable[[str], bool]) -> float:
     return sum(times for (name, _), times in counts.items() if counts_in(name)) / max(1, counts.total())
 
 
-def _elementwise_share(workload: Workload) -> float:
-    """The share of the launches that are a framework's elementwise operators."""
-    return _share(workload, lambda name: is_elementwise(workload, name))
-
-
 def operator_share(workload: Workload) -> float:
     """The share of the launches that only the framework can make. PyTorch also sets up its calls to libraries."""
     if workload.launcher == "torch":
         return _share(workload, lambda name: workload.kernels[name].library)
-    return _elementwise_share(workload)
+    return _share(workload, lambda name: is_elementwise(workload, name))
 
 
 def library_calls(workload: Workload, steps: Steps) -> str:
