@@ -76,11 +76,11 @@ SCRIPTS = {
     "motif_scan": Script(),
     "unmix_spectra": Script(package="cupy"),
     "dose_response": Script(package="torch"),
-    "trail_viewshed": Script(is_unseen=True),
-    "battery_pack": Script(is_unseen=True),
-    "bracket_truss": Script(is_unseen=True),
-    "catchment_runoff_cupy": Script(package="cupy", is_unseen=True),
-    "quake_locator_torch": Script(package="torch", is_unseen=True),
+    "trail_viewshed": Script(),
+    "battery_pack": Script(),
+    "bracket_truss": Script(),
+    "catchment_runoff_cupy": Script(package="cupy"),
+    "quake_locator_torch": Script(package="torch"),
 }
 FRAMEWORKS = ("cupy", "torch")
 _FOLDER = Path(__file__).parent

@@ -12,7 +12,7 @@ import torch
 from calibration.programs.forms.frameworks import torch_graph, torch_while
 from calibration.programs.forms.plans import QUIET, Forms, Plan, graphs
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import quake_locator_torch as script
+from calibration.programs.scripts import quake_locator_torch as script
 from calibration.runtime.driver import Array
 
 ITERATIONS, PRINT_EVERY = script.ITERATIONS, 50

@@ -13,10 +13,10 @@ from numba import cuda, int64
 from calibration.programs.forms.numba_loops import Call, clear, reader
 from calibration.programs.forms.packed_calls import Transfer, from_compiled_code
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, graphs
-from calibration.programs.forms.unseen.stretches import replayed
+from calibration.programs.forms.stretches import replayed
 from calibration.programs.program import THREADS, Run, blocks_for
 from calibration.programs.row_forms import FIXED_GRID
-from calibration.programs.scripts.unseen import trail_viewshed as script
+from calibration.programs.scripts import trail_viewshed as script
 from calibration.programs.threads import WARP, WHOLE_WARP
 from calibration.runtime import Counter, as_device_function
 from calibration.runtime.driver import Array, CudaKernel

@@ -14,9 +14,9 @@ from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, QUIET, Forms, Plan, graphs
 from calibration.programs.forms.shared_rows import Body, SharedRows
-from calibration.programs.forms.unseen.stretches import replayed
+from calibration.programs.forms.stretches import replayed
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import battery_pack as script
+from calibration.programs.scripts import battery_pack as script
 from calibration.runtime import Counter, as_device_function
 from calibration.runtime.driver import Array
 

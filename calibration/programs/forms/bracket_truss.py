@@ -13,7 +13,7 @@ from calibration.programs.forms.numba_loops import Call, Convergence, Loop, Loop
 from calibration.programs.forms.packed_calls import Transfer, from_compiled_code
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, rarer_tests
 from calibration.programs.program import THREADS, Run
-from calibration.programs.scripts.unseen import bracket_truss as script
+from calibration.programs.scripts import bracket_truss as script
 from calibration.programs.threads import MOST_WARPS, WARP, WHOLE_WARP
 from calibration.runtime import as_device_function
 from calibration.runtime.driver import Array

@@ -15,7 +15,7 @@ from numba import cuda
 from calibration.programs.forms.frameworks import cupy_graph, cupy_while
 from calibration.programs.forms.plans import QUIET, Forms, Plan, graphs
 from calibration.programs.program import THREADS, Run
-from calibration.programs.scripts.unseen import catchment_runoff_cupy as script
+from calibration.programs.scripts import catchment_runoff_cupy as script
 from calibration.runtime import Counter
 from calibration.runtime.driver import Array
 
