@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from calibration.recording import stamping, turns
 from calibration.recording.driver import wait_for_card
+from calibration.recording.free_core import FreeCore
 from calibration.recording.importing import after_import
 from gpusim.importers.scripts.observation import FREEING, Lap, Timing
 
@@ -35,7 +36,9 @@ _ROUNDS, _CALLS_A_ROUND = 15, 100
 def time_script(timing: Timing) -> Iterator[None]:
     """Fills in `timing`, for a script whose source has been compiled with its marks and blocks."""
     most = _MOST_STAMPS // (_USUAL_THREADS if timing.by_thread else 1)
-    threads: dict[int, _Stamps] = defaultdict(lambda: _Stamps(most))
+    core = FreeCore()
+    # Threads that take turns at the interpreter would spoil each other's probes.
+    threads: dict[int, _Stamps] = defaultdict(lambda: _Stamps(most, None if timing.by_thread else core))
 
     def of_thread(name: str) -> Callable[..., Any]:
         return lambda *args: getattr(threads[threading.get_ident()], name)(*args)
@@ -49,8 +52,9 @@ def time_script(timing: Timing) -> Iterator[None]:
     yield
     for stamps in list(threads.values()):
         stamps.add_to(timing)
-    timing.stamp_ns = _stamp_ns()
-    timing.bare_launch_ns = _bare_launch_ns() if "numba.cuda" in sys.modules else None
+    timing.times_shared = core.times_shared
+    timing.stamp_ns = _stamp_ns(core)
+    timing.bare_launch_ns = _bare_launch_ns(core) if "numba.cuda" in sys.modules else None
 
 
 def _mark_freeing(enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
@@ -63,14 +67,19 @@ def _mark_freeing(enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
 
 
 class _Stamps:
-    """`taken` holds a stamp and its time by turns. Plain numbers in one list give the garbage collector no work."""
+    """`taken` holds a stamp and its time by turns. Plain numbers in one list give the garbage collector no work.
 
-    def __init__(self, most_stamps: int = _MOST_STAMPS) -> None:
+    `pauses_ns` has the time that went on looking after the `core`, by the number of stamps before it.
+    """
+
+    def __init__(self, most_stamps: int, core: FreeCore | None) -> None:
+        self.core = core
+        self.pauses_ns: Counter[int] = Counter()
         self.taken: list[int] = []
         self.laps: list[Lap] = []
         self.on_card: dict[int, bool] = {}
         self.unstamped: Counter[int] = Counter()
-        self._open_laps: dict[int, list[tuple[int, int]]] = {}
+        self._open_laps: dict[int, list[tuple[int, int, int]]] = {}
         taken, on_card, unstamped, most = self.taken, self.on_card, self.unstamped, 2 * most_stamps
         add = taken.append
 
@@ -80,11 +89,15 @@ class _Stamps:
                 add(perf_counter_ns())
 
         def leave(number: int, _: None = None, value: Any = None) -> Any:
+            now_ns = perf_counter_ns()
             if len(taken) < most:
                 add(~number)
-                add(perf_counter_ns())
+                add(now_ns)
             else:
                 unstamped[number] += 1
+            if core and now_ns > core.next_check_ns and self._open_laps:
+                core.check()
+                self.pauses_ns[len(taken) // 2] += perf_counter_ns() - now_ns
             if number not in on_card:
                 on_card[number] = _is_on_card(value)
             return value
@@ -98,24 +111,27 @@ class _Stamps:
             for lap in self.laps
         )
         timing.stamps += self.taken[: 2 * len(times_ns) : 2]
-        timing.gaps_ns += (end - start for start, end in pairwise([*times_ns[:1], *times_ns]))
+        gaps_ns = (end - start for start, end in pairwise([*times_ns[:1], *times_ns]))
+        timing.gaps_ns += (max(0, gap_ns - self.pauses_ns[place]) for place, gap_ns in enumerate(gaps_ns))
         on_card = (number for number, is_on_card in self.on_card.items() if is_on_card)
         timing.device_marks = list(dict.fromkeys([*timing.device_marks, *on_card]))
 
     def start_lap(self, block: int) -> None:
         turns.wait()
+        if self.core and not any(self._open_laps.values()):
+            self.core.settle()
         wait_for_card()
         self.unstamped.clear()
         self._open_laps.setdefault(threading.get_ident(), []).append(
-            (len(self.taken) // 2, perf_counter_ns())
+            (len(self.taken) // 2, self.pauses_ns.total(), perf_counter_ns())
         )
 
     def end_lap(self, block: int) -> None:
         wait_for_card()
-        end_ns, (first, start_ns) = perf_counter_ns(), self._open_laps[threading.get_ident()].pop()
-        self.laps.append(
-            Lap(block, end_ns - start_ns, first, len(self.taken) // 2, dict(self.unstamped), start_ns)
-        )
+        end_ns = perf_counter_ns()
+        first, earlier_ns, start_ns = self._open_laps[threading.get_ident()].pop()
+        end, paused_ns = len(self.taken) // 2, self.pauses_ns.total() - earlier_ns
+        self.laps.append(Lap(block, end_ns - start_ns, first, end, dict(self.unstamped), start_ns, paused_ns))
 
 
 def _is_on_card(value: Any) -> bool:
@@ -129,10 +145,11 @@ def _is_on_card(value: Any) -> bool:
     )
 
 
-def _stamp_ns() -> float:
-    stamps = _Stamps()
+def _stamp_ns(core: FreeCore) -> float:
+    stamps = _Stamps(_MOST_STAMPS, core)
     enter, leave, times_ns = stamps.enter, stamps.leave, []
     for _ in range(_ROUNDS):
+        core.check()
         start_ns = perf_counter_ns()
         for _ in range(_CALLS_A_ROUND):
             leave(1, enter(1), None)
@@ -140,7 +157,7 @@ def _stamp_ns() -> float:
     return median(times_ns)
 
 
-def _bare_launch_ns() -> float | None:
+def _bare_launch_ns(core: FreeCore) -> float | None:
     """What Numba takes to launch a kernel with no arguments, which shows how fast this host is."""
     cuda = sys.modules["numba.cuda"]
     times_ns = []
@@ -148,6 +165,7 @@ def _bare_launch_ns() -> float | None:
         with warnings.catch_warnings(action="ignore"):
             kernel = cuda.jit(lambda: None)
             for _ in range(_ROUNDS):
+                core.check()
                 cuda.synchronize()
                 start_ns = perf_counter_ns()
                 for _ in range(_CALLS_A_ROUND):

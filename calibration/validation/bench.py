@@ -1,7 +1,7 @@
 """Times the forms of one validation program, in a process that has the card to itself meanwhile."""
 
+import ctypes
 import sys
-import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,11 +16,13 @@ from numba import cuda
 
 from calibration import programs
 from calibration.programs.program import Problem, Run, Variant
+from calibration.recording.free_core import FreeCore
 from calibration.runner.device import Device
 from calibration.runtime import Graph, capture, pending_launch_limit, set_pending_launch_limit
 from calibration.runtime.device_launches import DEFAULT_PENDING_LAUNCHES
-from calibration.runtime.driver import Array
+from calibration.runtime.driver import Array, checked
 from calibration.validation.results import Case, VariantResult
+from calibration.validation.stopwatch import Stopwatch
 from gpusim.importers.scripts.conversion import import_observation
 from gpusim.importers.scripts.observation import Observation
 from gpusim.profiles import Profile
@@ -40,6 +42,7 @@ class _Form:
     """A variant, or the plain form."""
 
     variant: Variant
+    stopwatch: Stopwatch
     run: Run | None = None
     limit: int = DEFAULT_PENDING_LAUNCHES
     times_us: list[float] = field(default_factory=list)
@@ -81,10 +84,12 @@ class Bench:
             f"{programs.label(name, size)}, {one}: needs {need}" for one, need in lacking.items() if need
         ]
         self._problem = program.problem(*program.sizes.get(size, ()))
-        self._plain = _Form(Variant([], program.plain))
-        self._forms = [
-            _Form(one, error=crashed.get(one.name, "")) for one in program.variants if not lacking[one.name]
-        ]
+        self._core = FreeCore()
+        self._plain, *self._forms = (
+            _Form(one, Stopwatch(self._core, _wait_for_card), error=crashed.get(one.name, ""))
+            for one in (Variant([], program.plain), *program.variants)
+            if not lacking.get(one.name)
+        )
         self._expected: list[Array] = []
         for form in (form for form in (self._plain, *self._forms) if not (form.error or self._plain.error)):
             with self._trying(form):
@@ -97,9 +102,10 @@ class Bench:
                 form for form in (self._plain, *self._forms) if form.needs_timing and not self._plain.error
             ):
                 with self._trying(form):
+                    self._core.settle()
                     if form.times_us and form.times_us[-1] < _SHORT_US:
-                        _run_us(self._problem, form)
-                    form.times_us.append(round(_run_us(self._problem, form), 2))
+                        form.stopwatch.time_us(self._ready(form))
+                    form.times_us.append(round(form.stopwatch.time_us(self._ready(form)), 2))
                     if len(form.times_us) == 1:  # It has now met what an earlier run left behind.
                         self._check(form)
         if self._plain.error:
@@ -126,10 +132,18 @@ class Bench:
         if form.variant.children:
             form.limit = pending_launch_limit(form.variant.children(self._problem))
         form.run = form.variant.prepare(self._problem)
-        _run_us(self._problem, form)
+        self._ready(form)()
+        _wait_for_card()
         if form is self._plain:
             self._expected = self._problem.result()
         self._check(form)
+
+    def _ready(self, form: _Form) -> Run:
+        """The form's run, with its data reset and the card idle."""
+        assert form.run is not None
+        set_pending_launch_limit(form.limit)
+        _reset(self._problem)
+        return form.run
 
     def _check(self, form: _Form) -> None:
         form.matched &= self.program.agree(self._expected, self._problem.result(), form.variant.tolerance)
@@ -166,6 +180,8 @@ def _nothing(array: Array, number: int) -> None:
 def _reset(problem: Problem) -> None:
     """Resetting the data pushes the launch paths out of the CPU's caches, but times are steady state."""
     problem.reset()
+    # A script runs once, so the results that it keeps go to fresh pages, and not to those of the round before.
+    ctypes.CDLL(None).malloc_trim(0)
     for _ in range(_WARMING_LAUNCHES):
         _nothing[1, 1, problem.stream](_scratch(), 0)
         _empty_graph().launch()
@@ -183,12 +199,6 @@ def _scratch() -> Array:
     return cuda.device_array(1)
 
 
-def _run_us(problem: Problem, form: _Form) -> float:
-    """The time from an idle card until the host has seen all the work finish."""
-    assert form.run is not None
-    set_pending_launch_limit(form.limit)
-    _reset(problem)
-    start_ns = time.perf_counter_ns()
-    form.run()
-    cuda.synchronize()
-    return (time.perf_counter_ns() - start_ns) / 1000
+def _wait_for_card() -> None:
+    """Through the driver alone, since this may interrupt Numba's own code."""
+    checked(driver.cuCtxSynchronize())

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from calibration.programs import cpp
+from calibration.recording.free_core import FreeCore
 from calibration.validation.results import Case, VariantResult
 from gpusim.errors import GpusimError
 
@@ -54,6 +55,7 @@ def build(name: str, folder: Path, architecture: str = "native") -> Path:
 class _Program:
     def __init__(self, library: Path, name: str, size: str) -> None:
         self.name, self.size, self.library = name, size, ctypes.CDLL(str(library))
+        self.core = FreeCore()
         self.library.make_program.restype = self.library.make_form.restype = ctypes.c_void_p
         self.library.time_us.restype = ctypes.c_double
         self.handle = ctypes.c_void_p(self.library.make_program(int(size)))
@@ -65,6 +67,7 @@ class _Program:
         }
 
     def _time_us(self, form: str) -> float:
+        self.core.settle()
         self.library.reset(self.handle)
         return round(float(self.library.time_us(self.forms[form])), 2)
 
@@ -97,6 +100,7 @@ class _Program:
 
         self._time_us(_PLAIN)
         with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+            self.core.settle()
             self.library.time_us(self.forms[_PLAIN])
         profiler.export_chrome_trace(str(path))
         return gzip.compress(path.read_bytes(), mtime=0)

@@ -38,14 +38,20 @@ class Watcher:
 
 
 if __name__ == "__main__":
-    from cupti import cupti, toy_card
+    from cupti import cupti, toy_card, toy_cores
 
     sys.meta_path[:] = [finder for finder in sys.meta_path if "numba" not in type(finder).__module__]
 
-    from calibration.recording import api_calls, driver, probing, script, timing
+    from calibration.recording import api_calls, driver, free_core, probing, script, timing
     from gpusim.importers.scripts.kernel_facts import ArrayUse, LaunchFacts, Need
 
     driver._driver, timing.perf_counter_ns = toy_card.Driver, toy_card.clock
+    free_core.os, free_core.perf_counter_ns, free_core.probe_ns = (
+        toy_cores,
+        toy_card.clock,
+        toy_cores.probe_ns,
+    )
+    free_core._current_core, free_core._numa_nodes = toy_cores.sched_getcpu, list
     api_calls._library = lambda: cupti
     probing.import_own = lambda name, this=sys.modules[__name__]: this
     script.main()

@@ -17,7 +17,7 @@ from gpusim.importers.scripts.nesting import Item, Loop, events_in, is_cut_short
 from gpusim.importers.scripts.observation import Observation
 from gpusim.importers.scripts.outline import Outline, outline
 from gpusim.importers.scripts.profiled_costs import Cost, Watching, profiled_costs
-from gpusim.importers.scripts.stamps import Stamps, TimedPart, host_jitter, without_warming_up
+from gpusim.importers.scripts.stamps import Stamps, TimedPart, host_jitter, without_pauses, without_warming_up
 from gpusim.importers.scripts.timed_costs import (
     Executions,
     executions_of,
@@ -36,6 +36,7 @@ from gpusim.workload.checks import check
 
 _MANY_LAPS = 8
 _STEADY_JITTER = 0.1
+_OFTEN_SHARED = 5
 _SAME_COUNT = 0.02
 _BUSY_CARD_SHARE = 0.5
 _MOST_ESTIMATED_SHARE = 0.2
@@ -89,6 +90,11 @@ def import_observation(observation: Observation, profile: Profile) -> ImportedSc
             f"The host's speed varied by about {jitter:.0%} while the script was timed, as it does on a shared "
             "machine. The intervals are wider for that. If you can, study it again when the machine is quiet.",
         )
+    if observation.timing and observation.timing.times_shared >= _OFTEN_SHARED:
+        notes += (
+            "Other work was using this machine's CPU cores, so the script was timed on a free one wherever there "
+            "was one. On a shared core, Python and CUDA calls take about 1.5 times as long.",
+        )
     if sum(part.estimated_ns for part in timed) > _MOST_ESTIMATED_SHARE * time_ns:
         time_ns, workload = 0, replace(workload, profiled=True)
         notes += (
@@ -127,6 +133,7 @@ def _add_timing(observation: Observation, found: Outline, parts: Sequence[_Studi
         return []
     for part, one in zip(parts, timed, strict=True):
         card_ns = sum(event.card_ns for event in part.events)
+        without_pauses(one, card_ns)
         one.jitter = host_jitter(one, calls, card_ns)
         without_warming_up(one, calls, card_ns)
         part.timed = one

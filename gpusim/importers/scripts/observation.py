@@ -130,7 +130,8 @@ class Mark(Struct, frozen=True, array_like=True):
 class Lap(Struct, array_like=True):
     """One execution of a block, from an idle card to an idle card, and the stretch of stamps that it made.
 
-    `unstamped` counts, by mark, the executions that came after the bound on stamps.
+    `unstamped` counts, by mark, the executions that came after the bound on stamps. `paused_ns` is the part of
+    `time_ns` that went on keeping the script on a free CPU core; the gaps between stamps leave it out.
     """
 
     block: int
@@ -139,6 +140,7 @@ class Lap(Struct, array_like=True):
     end_stamp: int
     unstamped: dict[int, int]
     start_ns: int = 0
+    paused_ns: int = 0
 
 
 class Timing(Struct, omit_defaults=True):
@@ -146,7 +148,8 @@ class Timing(Struct, omit_defaults=True):
 
     `gaps_ns` has the time before each stamp, of which `stamp_ns` is the stamp's own cost.
     `device_marks` are those whose value was an array on the card, so that their time is a framework's.
-    With `by_thread`, each thread's stamps stand together.
+    With `by_thread`, each thread's stamps stand together. `times_shared` counts how often other work was found on the
+    script's CPU core.
     """
 
     blocks: list[Block]
@@ -158,6 +161,7 @@ class Timing(Struct, omit_defaults=True):
     device_marks: list[int] = []
     bare_launch_ns: float | None = None
     by_thread: bool = False
+    times_shared: int = 0
 
 
 class Observation(Struct, omit_defaults=True):

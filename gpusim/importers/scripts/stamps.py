@@ -50,11 +50,12 @@ class TimedPart:
 
     `executions` also counts those that came after the last stamp. `estimated_ns` is the part of `time_ns` that stands
     for calls which ran only once, and were compiling. `dropping_ns` went on letting go of arrays, and `freeing_ns` on
-    freeing their memory. `jitter` is its `host_jitter`.
+    freeing their memory. `jitter` is its `host_jitter`, and `paused_ns` its lap's.
     """
 
     start_ns: int
     time_ns: float
+    paused_ns: float = 0
     estimated_ns: float = 0
     first_use_ns: float = 0
     freeing_ns: float = 0
@@ -147,7 +148,8 @@ class Stamps:
 
     def _read(self, lap: Lap) -> TimedPart:
         timing = self.timing
-        timed = TimedPart(lap.start_ns, lap.time_ns - (lap.end_stamp - lap.first_stamp) * timing.stamp_ns)
+        stamping_ns = (lap.end_stamp - lap.first_stamp) * timing.stamp_ns
+        timed = TimedPart(lap.start_ns, lap.time_ns - stamping_ns, lap.paused_ns)
         before: Node | None = None
         issuing_ns, preparing_ns, own_ns = 0.0, 0.0, Counter[Node]()
 
@@ -223,6 +225,11 @@ def host_jitter(timed: TimedPart, calls: Mapping[Node, Call], card_ns: float) ->
         return 0.0
     totals_ns = (stretch.sum(axis=0) for stretch in np.array_split(np.array(pairs_ns), _STRETCHES)[1:])
     return stdev(math.log((taken or usual) / usual) for taken, usual in totals_ns)
+
+
+def without_pauses(timed: TimedPart, card_ns: float) -> None:
+    """A pause costs nothing while the card has a backlog, so the part keeps at least the card's time."""
+    timed.time_ns -= min(timed.paused_ns, max(0.0, timed.time_ns - card_ns))
 
 
 def without_warming_up(timed: TimedPart, calls: Mapping[Node, Call], card_ns: float) -> None:
