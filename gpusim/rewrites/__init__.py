@@ -17,6 +17,7 @@ from gpusim.rewrites.common.conditions import UNKNOWN, Condition
 from gpusim.rewrites.common.mixing import with_less_mixing
 from gpusim.rewrites.common.ordering import without_idle_steps
 from gpusim.rewrites.common.rewrite import Rewrite
+from gpusim.rewrites.common.warming import with_warmer_readbacks
 from gpusim.workload import Workload
 
 
@@ -105,7 +106,8 @@ def apply_next(done: Rewritten, text: str, profile: Profile) -> Rewritten:
         for feature in rewrite.needs:
             profile.require(feature)
         outcome = rewrite.apply(workload, profile, **options)
-        workload = with_less_mixing(workload, _tidied(outcome.workload), profile)
+        rewritten = with_less_mixing(workload, _tidied(outcome.workload), profile)
+        workload = with_warmer_readbacks(workload, rewritten, profile)
     unsure = [condition.text for condition in outcome.conditions if condition.status == UNKNOWN]
     return Rewritten(
         workload,

@@ -10,7 +10,7 @@ from gpusim.cost.occupancy import ceil_div
 from gpusim.engine.card_plan import MOST_NODES
 from gpusim.errors import NotPossible
 from gpusim.profiles import Profile
-from gpusim.rewrites.common import arguments, frameworks, operators, replaying, waits
+from gpusim.rewrites.common import arguments, frameworks, operators, optimizers, replaying, waits
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.loops import (
     MOST_WRITTEN_OUT,
@@ -152,7 +152,6 @@ class _Capture:
             self.draft.check(f"{joined(map(named, unknown))} does not steer the work that follows", False)
         if calls := frameworks.library_calls(self.workload, loop.steps):
             self.draft.check(f"{calls} can be captured", False)
-        frameworks.check_optimizer(self.draft, loop.steps)
 
     def _stretches(self, steps: Steps, stride: int, times: int, into_loops: bool = True) -> list[Step]:
         changed: list[Step] = []
@@ -190,6 +189,7 @@ class _Capture:
 
         nodes = map_steps(stretch, lambda step: [] if isinstance(step, Host) else [step])
         self.draft.concerns(launches_in(nodes))
+        nodes = list(optimizers.capturable(self.draft, nodes))
         captured = self._with_fixed_arguments(replaying.with_constants_on_card(self.draft, nodes), stride)
         if (size := count_nodes(captured.steps)) > MOST_NODES:
             raise NotPossible(f"a graph of {size:,} nodes is past the limit of {MOST_NODES:,}")

@@ -5,7 +5,7 @@ from itertools import dropwhile
 
 from gpusim.errors import NotPossible
 from gpusim.profiles import Profile
-from gpusim.rewrites.common import arguments, frameworks, replaying, waits
+from gpusim.rewrites.common import arguments, frameworks, optimizers, replaying, waits
 from gpusim.rewrites.common.card_loops import Move
 from gpusim.rewrites.common.ordering import host_steps
 from gpusim.rewrites.common.rewrite import Outcome, Rewrite
@@ -27,6 +27,7 @@ def graph_while(workload: Workload, profile: Profile) -> Outcome:
         if _ordered_by_the_host(loop) or _is_one_chain(body):
             body = move.in_one_order(body, stream)
         move.follow_counters(body, "a counter on the card, which the kernel that makes the test advances")
+        body = list(optimizers.capturable(move.draft, body))
         count, period = loop.count, arguments.swap_period(body)
         tests = waits.waits_for(loop, *waits.TESTS)
         may_overrun = bool(tests) and tests == waits.waits_for(loop, "convergence")
@@ -55,7 +56,6 @@ def _check_nodes(move: Move, loop: Repeat) -> None:
         )
     if calls := frameworks.library_calls(workload, loop.steps):
         move.draft.check(f"{calls} can be captured, and add no allocation, host or event node", False)
-    frameworks.check_optimizer(move.draft, loop.steps)
 
 
 def _ordered_by_the_host(loop: Repeat) -> bool:

@@ -7,6 +7,8 @@ from pytest import approx
 import gpusim
 from gpusim import Copy, Graph, Host, Kernel, Launch, NotPossible, Readback, Repeat, Workload
 from gpusim.rewrites import apply
+from gpusim.units import parse_us
+from gpusim.workload.steps import launch_counts, walk
 from tests.toy_card import time_us, toy_card
 
 
@@ -34,8 +36,8 @@ def step(launcher, *names, **fields):
     )
 
 
-def fused(workload):
-    return apply(workload, ["fuse"], toy_card()).workload
+def fused(workload, torch_launch=20):
+    return apply(workload, ["fuse"], toy_card(torch_launch=torch_launch)).workload
 
 
 def rows(workload, **card):
@@ -50,7 +52,40 @@ def test_a_run_of_operators_costs_one_launch_its_longest_kernel_and_a_third_of_t
 
 def test_a_compiled_training_step_also_pays_for_autograd():
     inferring, training = (time_us(fused(step("torch", "add", last))) for last in ("exp", "exp_backward"))
-    assert training - inferring == approx(50 * 300)
+    assert training - inferring == approx(50 * 150)
+
+
+def test_a_compiled_call_is_slower_on_a_host_whose_operators_are():
+    usual, slow = (time_us(fused(step("torch", "add", "exp"), launch_us)) for launch_us in (20, 10))
+    assert slow - usual == approx(50 * 30)
+
+
+def test_the_compiler_spreads_a_reduction_of_few_blocks_over_the_card():
+    def duration(grid):
+        kernels = {**KERNELS, "sum": operator(40, grid, elementwise=False, reduction=True)}
+        workload = fused(replace(step("torch", "add", "sum"), kernels=kernels))
+        return workload.kernels["fused 2 operators"].duration
+
+    assert [duration(1), duration(1000)] == [f"{40 / 4 + 3 / 3:g} us", f"{40 + 3 / 3:g} us"]
+
+
+@pytest.mark.parametrize("rewrite", ["graph", "graph-while"])
+@pytest.mark.parametrize(("updates", "added"), [(7, 8 + 2 * 4), (3, 0)])
+def test_a_captured_adam_corrects_its_bias_on_the_card_and_momentum_needs_nothing(rewrite, updates, added):
+    workload = step("torch", "add", *["multi_tensor_apply_kernel"] * updates)
+    counts = launch_counts(apply(workload, [rewrite], toy_card()).workload.steps)
+    assert counts["bias correction", None] == 50 * added
+
+
+@pytest.mark.parametrize(("size_bytes", "expected_us"), [(4, 6 + 40 / 2), (4096, 46)])
+def test_a_small_readback_warms_up_with_the_root_of_the_work_between(size_bytes, expected_us):
+    """A graph leaves 20 of the 80 µs, and a readback takes 6 µs when nothing comes between."""
+    readback = Readback(size_bytes, True, at="app.py:9", use="output", call_cost="23 us", return_cost="23 us")
+    body = [*[Launch("add")] * 3, readback, Host("20 us")]
+    workload = Workload(launcher="torch", observed=True, kernels=KERNELS, steps=[Repeat(50, body)])
+    after = apply(workload, ["graph"], toy_card(torch_copy=6)).workload
+    (found,) = (one for one in walk(after.steps) if isinstance(one, Readback))
+    assert parse_us(found.call_cost) + parse_us(found.return_cost) == approx(expected_us)
 
 
 def test_a_long_run_touches_only_a_few_more_arrays_than_one_operator():

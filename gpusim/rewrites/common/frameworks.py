@@ -3,15 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from gpusim.importers.traces import names
-from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.structure import Steps, launches_in
 from gpusim.rewrites.common.words import lines, listed
 from gpusim.workload import Launch, Workload
 from gpusim.workload.steps import launch_counts
 
 FRAMEWORKS = {"torch": "PyTorch", "cupy": "CuPy", "jax": "JAX"}
-# PyTorch's optimizers update all their parameters with kernels of this name.
-OPTIMIZER_KERNEL = "multi_tensor_apply"
 # XLA runs a while_loop in its own compiled runtime, which still reads the test back in every iteration.
 _WORDS = {
     "torch": {"fuse": "torch.compile", "graph": "torch.cuda.graph"},
@@ -77,13 +74,6 @@ def library_calls(workload: Workload, steps: Steps) -> str:
     if places := [launch.at for launch in launches if launch.at]:
         return f"the library calls at {lines(places)}"
     return f"the library calls behind {listed(one.kernel for one in launches)}" if launches else ""
-
-
-def check_optimizer(draft: Draft, steps: Steps) -> None:
-    """For a capture. PyTorch raises an error otherwise, so nothing goes wrong silently."""
-    if any(launch.kernel.startswith(OPTIMIZER_KERNEL) for launch in launches_in(steps)):
-        draft.check("the optimizer can be captured; Adam and its kin need capturable=True", False)
-        draft.assume("the optimizer keeps its kernels, though capturable=True adds a few small ones")
 
 
 def written_as(launcher: str, rewrites: Sequence[str], is_compiled: bool, calls_matter: bool = False) -> str:

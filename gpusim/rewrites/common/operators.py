@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from statistics import fmean
 
 from msgspec.structs import replace
 
 from gpusim.profiles import Profile
-from gpusim.rewrites.common import frameworks
+from gpusim.rewrites.common import frameworks, optimizers
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.merging import as_one_launch, merged_runs
 from gpusim.rewrites.common.rewrite import Outcome
@@ -18,7 +19,7 @@ from gpusim.workload.steps import is_host_loop, launch_counts
 # torch.compile changes what each call costs, however few operators are elementwise.
 _LEAST_COMPILED_SHARE = 0.5
 _NAME = "fused {} operators"
-_TRAINING = re.compile(f"backward|[dw]grad|{frameworks.OPTIMIZER_KERNEL}")
+_TRAINING = re.compile(f"backward|[dw]grad|{optimizers.KERNEL}")
 # For each framework: what to do, and what must be true.
 _COMPILERS = {
     "torch": (
@@ -42,7 +43,7 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
         # CuPy's copy is an assignment to a slice, which the next operation may read at other places.
         is_assignment = launch.kernel.startswith("cupy_copy")
         is_timed = workload.kernels[launch.kernel].duration is not None
-        is_update = launch.kernel.startswith(frameworks.OPTIMIZER_KERNEL)
+        is_update = optimizers.is_update(launch)
         is_operator = frameworks.is_elementwise(workload, launch.kernel) or is_reduction(launch) or is_update
         return is_operator and is_timed and not (is_assignment or launch.blocker)
 
@@ -71,7 +72,7 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
     def merge(run: list[Launch]) -> Launch:
         lengths.append(len(run))
         draft.concerns(run)
-        kernel = _fused([workload.kernels[launch.kernel] for launch in run], profile)
+        kernel = _fused([_as_compiled(workload.kernels[launch.kernel], profile) for launch in run], profile)
         return as_one_launch(run, draft.add_kernel(_NAME.format(len(run)), kernel))
 
     def compiled(steps: Steps, owner: Step | None) -> Steps:
@@ -84,7 +85,7 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
             first = next(at for at, step in enumerate(merged) if isinstance(step, Launch))
             trains = any(isinstance(step, Launch) and _TRAINING.search(step.kernel) for step in steps)
             call_us = profile["compiled_call"] + trains * profile["compiled_backward"]
-            merged.insert(first, Host(time_text(call_us), issuing=True))
+            merged.insert(first, Host(time_text(call_us * _slowdown(workload, steps, profile)), issuing=True))
         return merged
 
     steps = map_lists(workload.steps, compiled)
@@ -107,6 +108,22 @@ def is_compiled_by_torch(workload: Workload) -> bool:
 
 def _fused_launches(before: Workload, after: Workload) -> int:
     return (launch_counts(before.steps) - launch_counts(after.steps)).total()
+
+
+def _slowdown(workload: Workload, steps: Steps, profile: Profile) -> float:
+    """How much longer a step's operators took the host than the profile's. A compiled call is taken to follow suit."""
+    costs = [workload.kernels[step.kernel].launch_cost for step in steps if isinstance(step, Launch)]
+    usual_us = profile["torch_launch"] + profile["launch_call"]
+    return fmean(parse_us(cost) / usual_us if cost else 1 for cost in costs) if usual_us else 1
+
+
+def _as_compiled(kernel: Kernel, profile: Profile) -> Kernel:
+    """PyTorch gives a small reduction few blocks, each with a long loop. Its compiler spreads that over the card."""
+    if not kernel.reduction or kernel.blocks >= profile["sm_count"]:
+        return kernel
+    duration_us = parse_us(kernel.duration or "")
+    saved_us = max(0.0, duration_us - profile["empty_kernel"]) * (1 - profile["compiled_reduction"])
+    return replace(kernel, duration=time_text(duration_us - saved_us))
 
 
 def _fused(parts: Sequence[Kernel], profile: Profile) -> Kernel:
