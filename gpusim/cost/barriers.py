@@ -2,7 +2,7 @@
 
 import math
 
-from gpusim.cost.occupancy import ceil_div
+from gpusim.cost.occupancy import busiest_sm_warps
 from gpusim.cost.waves import Placement
 from gpusim.errors import NotPossible
 from gpusim.profiles import Profile
@@ -21,8 +21,6 @@ def barriers_us(kernel: Kernel, placed: Placement, launcher: str, profile: Profi
         )
     # Numba's grid.sync() goes through the device runtime, where every warp takes part.
     kind = "numba_barrier" if launcher == "numba" else "barrier"
-    warps = ceil_div(placed.blocks, profile["sm_count"]) * ceil_div(
-        kernel.threads_per_block, profile["warp_size"]
-    )
+    warps = busiest_sm_warps(placed.blocks, kernel.threads_per_block, profile)
     arriving_us = placed.blocks * profile[f"{kind}_per_block"] + warps * profile[f"{kind}_per_warp"]
     return math.hypot(profile[kind], arriving_us) * (len(kernel.stages) * kernel.passes - 1)

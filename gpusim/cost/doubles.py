@@ -1,6 +1,6 @@
 """Double precision has units of its own, and most cards have very few. No form of a kernel can outrun them."""
 
-from gpusim.cost.occupancy import ceil_div
+from gpusim.cost.occupancy import busiest_sm_warps
 from gpusim.profiles import Profile
 from gpusim.workload import Kernel
 
@@ -17,10 +17,9 @@ def warp_us(doubles: float, profile: Profile) -> float:
 
 def grid_us(kernel: Kernel, profile: Profile) -> float:
     """The busiest SM's time for the grid's double-precision instructions."""
-    warps = ceil_div(kernel.blocks, profile["sm_count"]) * ceil_div(
-        kernel.threads_per_block, profile["warp_size"]
+    return busiest_sm_warps(kernel.blocks, kernel.threads_per_block, profile) * warp_us(
+        counted_doubles(kernel), profile
     )
-    return warps * warp_us(counted_doubles(kernel), profile)
 
 
 def slowdown(profile: Profile) -> float:

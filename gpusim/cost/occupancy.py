@@ -139,3 +139,8 @@ def kernel_occupancy(kernel: Kernel, profile: Profile) -> Occupancy:
         f"block: {cannot} {threads} threads with {registers} registers each; a block may take "
         f"{_registers_per_block(card):.0f} registers, and its share is rounded up"
     )
+
+
+def busiest_sm_warps(blocks: int, threads_per_block: int, profile: Profile) -> int:
+    """The warps that one SM runs in all, if the blocks are shared out evenly."""
+    return ceil_div(blocks, profile["sm_count"]) * ceil_div(threads_per_block, profile["warp_size"])

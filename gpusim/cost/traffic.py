@@ -6,7 +6,7 @@ from gpusim.units import parse_bytes
 from gpusim.workload import Kernel
 
 # A study counts the bytes that a kernel writes in whole sectors.
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32
 
 
 def saved_bytes(stages: list[Kernel]) -> list[int]:
@@ -31,7 +31,7 @@ def is_reduction(stage: Kernel) -> bool:
     """Whether every thread reads, and each block writes one result of fewer bytes than it has threads."""
     each, rest = divmod(parse_bytes(stage.bytes_written), stage.blocks)
     read_by_each = parse_bytes(stage.bytes_read) / stage.blocks
-    return 0 < each < stage.threads_per_block <= read_by_each and rest < _SECTOR_BYTES
+    return 0 < each < stage.threads_per_block <= read_by_each and rest < SECTOR_BYTES
 
 
 def with_fewer_partial_results(stages: list[Kernel], whole: Kernel) -> list[Kernel]:

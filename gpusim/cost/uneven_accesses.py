@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpusim.cost import uneven
+from gpusim.cost.traffic import SECTOR_BYTES
 from gpusim.profiles import Profile
 from gpusim.units import parse_bytes
 from gpusim.workload import ItemArray, Kernel
 
-_SECTOR_BYTES, _LINE_BYTES = 32, 128
+_LINE_BYTES = 128
 # Items that open more new sectors than this in an array do not walk along it.
 _GATHER_SECTORS = 0.5
 
@@ -44,7 +45,7 @@ def guessed_arrays(kernel: Kernel, profile: Profile) -> list[ItemArray]:
     if kernel.loop and kernel.loop.instructions:
         fetches = kernel.loop.fetches
     own, others = min(1.0, fetches), max(0.0, fetches - 1)
-    along, size_bytes = word_bytes / _SECTOR_BYTES, round(items * word_bytes)
+    along, size_bytes = word_bytes / SECTOR_BYTES, round(items * word_bytes)
     return [
         ItemArray(own, own * along, size_bytes),
         ItemArray(others, others, round(len(kernel.items) * word_bytes)),
@@ -57,12 +58,12 @@ def _of_array(kernel: Kernel, array: ItemArray, profile: Profile) -> Accesses:
     warp, items = card["warp_size"], max(1, uneven.total(kernel.items))
     is_gather = array.sectors > _GATHER_SECTORS
     # Between two uses of a sector, the rest of the kernel's data goes by in proportion.
-    uses = max(1.0, items * array.sectors * _SECTOR_BYTES / size_bytes)
+    uses = max(1.0, items * array.sectors * SECTOR_BYTES / size_bytes)
     between_bytes = size_bytes + max(0, kernel.traffic_bytes - size_bytes) / uses
     missed = min(1.0, max(0.0, between_bytes / (card["l2_size"] * card["item_l2_kept"]) - 1))
     sector_us = (card["gathered_load_cycles"] + missed * card["gathered_miss_cycles"]) / card["clock"]
     # A warp's access takes a turn at L1 for each cache line that its threads touch. Short rows share lines too.
-    most_lines, lines = min(1.0, size_bytes / _LINE_BYTES / warp), array.sectors * _SECTOR_BYTES / _LINE_BYTES
+    most_lines, lines = min(1.0, size_bytes / _LINE_BYTES / warp), array.sectors * SECTOR_BYTES / _LINE_BYTES
     shared = array.accesses * min(most_lines, array.sectors if is_gather else lines)
     own = max(shared, array.accesses * min(most_lines, lines * items / len(kernel.items)))
     turn_us = (
