@@ -206,10 +206,16 @@ class Stage:
         here, *beside = self.misfits([logs, *(logs + np.eye(len(logs)) * length)])
         return (np.array(beside) - here).T / length
 
+    def _trial(self, logs: Vector) -> Vector:
+        """Most steps are accepted and then need their slopes, which other processes can work out meanwhile."""
+        if self.executor:
+            self.slopes(logs)
+        return self.misfit(logs)
+
     def _descend(self, start: Vector) -> Any:
         # A soft loss, so that a benchmark that the model gets wrong does not bend the others.
         options = {"loss": "soft_l1", "f_scale": 2, "ftol": self.tolerance, "max_nfev": _MOST_STEPS}
-        return least_squares(self.misfit, start, self.slopes, (-_FURTHEST, _FURTHEST), **options)
+        return least_squares(self._trial, start, self.slopes, (-_FURTHEST, _FURTHEST), **options)
 
     def _off_the_flats(self, logs: Vector) -> Vector:
         """A limit that is set too loosely, such as a link's two-way speed, has no slope to lead the fit to it."""
