@@ -14,7 +14,7 @@ from calibration.validation.results import FOUR_SIZES, read_run
 from gpusim.outputs import write_whole
 from gpusim.profiles import find_profile
 
-_FOUR_SIZES = {"h100": FOUR_SIZES, "h200": BUILT_IN / "h200" / "machine_1.validation.json.gz"}
+_FOUR_SIZES = {"h100": FOUR_SIZES, "h200": BUILT_IN / "h200" / FOUR_SIZES.name}
 
 
 def main(

@@ -10,7 +10,6 @@ from gpusim.views.terminal import show_interval, show_speedup
 
 # A validation's `to_dict()`, a part of one, or what accuracy.json keeps of one.
 Figures = dict[str, Any]
-TYPED_IN = "facts typed in"
 _GROUP_NAMES = {
     UNSEEN: "Unseen scripts, with today's model",
     SEEN: "Seen scripts",
@@ -18,7 +17,6 @@ _GROUP_NAMES = {
     CPP: "C++ programs",
     ALL: "All programs",
     FUSED: "Of those, frameworks' fused rows",
-    TYPED_IN: "Worked examples, with facts typed in",
 }
 _SUBSET_NAMES = {ALL: "All forms", GPU_BOUND: "GPU-bound forms", "random workloads": "Random workloads"}
 _SHOWN_IN_FULL = "h100"
@@ -102,7 +100,6 @@ def _safety(found: Mapping[str, Figures]) -> str:
     rows = [
         (card.upper(), *(sum(one[key] for one in figures["studies"]["advice"].values()) for key in heads))
         for card, figures in found.items()
-        if figures["studies"]["programs"]
     ]
     return _table(("Card", *heads.values()), rows)
 

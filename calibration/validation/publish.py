@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import calibration
-from calibration.validation.accuracy_tables import TYPED_IN, Figures, headlines, tables
+from calibration.validation.accuracy_tables import Figures, headlines, tables
 from calibration.validation.studies import ALL
 from gpusim.profiles import accuracy
 from gpusim.views.plots import save
@@ -18,12 +18,8 @@ CARDS = ("h100", "h200")
 def shipped(found: Figures) -> Figures:
     """What accuracy.json keeps of a validation's `to_dict()`. Reports show `all` and `rewrites`."""
     studies = found["studies"]
-    errors, rewrites = studies["errors"], studies["rewrites"]
-    if found["facts_typed_in"]:
-        errors = {TYPED_IN: found["subsets"][ALL]["gpusim"]}
-        rewrites = {name: methods["gpusim"] for name, methods in found["rewrites"].items()}
-    everything = errors.get(ALL) or errors[TYPED_IN]
-    kept = {"all": everything, "rewrites": rewrites, "errors": errors, "recommendations": studies["advice"]}
+    errors, advice = studies["errors"], studies["advice"]
+    kept = {"all": errors[ALL], "rewrites": studies["rewrites"], "errors": errors, "recommendations": advice}
     return dict(json.loads(json.dumps(kept), parse_float=lambda text: round(float(text), 6)))
 
 

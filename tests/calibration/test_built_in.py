@@ -32,10 +32,9 @@ def test_the_accuracy_is_no_worse_than_published(card):
     found = calibration.validate(profile=card).to_dict()
     assert found["not_scored"] == []
     now, then = publish.shipped(found), PUBLISHED[card]
-    if card == "h100":
-        # The calibration measures the example of `host-children`, and `split` needs its stages typed in.
-        examples = {name for name, one in REWRITES.items() if one.example} - {"host-children", "split"}
-        assert set(now["rewrites"]) >= {"redesign", *examples}
+    # The calibration measures the example of `host-children`, and `split` needs its stages typed in.
+    examples = {name for name, one in REWRITES.items() if one.example} - {"host-children", "split"}
+    assert set(now["rewrites"]) >= {"redesign", *examples}
     assert set(now["errors"]) == set(then["errors"])
     for group, errors in then["errors"].items():
         again = now["errors"][group]
