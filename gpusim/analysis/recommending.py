@@ -17,7 +17,7 @@ START_WITH = "Start with "
 # A smaller speedup is not worth changing a program for.
 _WORTH_THE_WORK = 1.1
 # A simpler row is preferred within this ratio of the best, and a checked one within the wider one.
-_NEAR, _NEAR_IF_CHECKED = 1.05, 1.1
+_NEAR, _NEAR_IF_CHECKED = 1.06, 1.1
 _NEAR_IF_UNEXPLAINED = 1.25
 # An uncertain gain is worth a try if the program cannot come out much slower than this.
 _LEAST_SPEEDUP_RISKED = 0.9
