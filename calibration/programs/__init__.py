@@ -81,6 +81,16 @@ SCRIPTS = {
     "bracket_truss": Script(),
     "catchment_runoff_cupy": Script(package="cupy"),
     "quake_locator_torch": Script(package="torch"),
+    "ring_road": Script(is_unseen=True),
+    "pet_osem": Script(is_unseen=True),
+    "skin_photons": Script(is_unseen=True),
+    "wind_farm": Script(is_unseen=True),
+    "flag_cloth": Script(is_unseen=True),
+    "alloy_spinodal": Script(is_unseen=True),
+    "retirement_savings": Script(is_unseen=True),
+    "fibre_pulse_cupy": Script(package="cupy", is_unseen=True),
+    "weld_denoise_cupy": Script(package="cupy", is_unseen=True),
+    "concrete_strength_torch": Script(package="torch", is_unseen=True),
 }
 FRAMEWORKS = ("cupy", "torch")
 _FOLDER = Path(__file__).parent

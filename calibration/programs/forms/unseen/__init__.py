@@ -1,1 +1,1 @@
-"""The forms of the scripts that were kept from whoever shaped the model, until it was frozen."""
+"""The forms of the scripts that were written with no knowledge of the model."""
