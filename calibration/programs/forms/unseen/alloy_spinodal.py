@@ -2,6 +2,7 @@
 
 from numba import cuda
 
+from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, graphs
 from calibration.programs.forms.unseen.accepted import GRAPH, LAUNCHER, accept
@@ -15,6 +16,43 @@ N, DT, STEPS, CHECK_EVERY = script.N, script.DT, script.STEPS, script.CHECK_EVER
 KAPPA, MOBILITY, laplacian = script.KAPPA, script.MOBILITY, script.laplacian
 BLOCK, GRID = (32, 4, 2), (N // 32, N // 4, N // 2)
 COLUMNS, TILES = ((N // 16, N // 16), (16, 16)), GRID[0] * GRID[1] * GRID[2]
+
+IN_CUDA_C = f"""
+#include <cooperative_groups.h>
+constexpr int N = {N}, STEPS = {CHECK_EVERY}, TILES = {TILES}, ACROSS = {GRID[0]}, DOWN = {GRID[1]};
+constexpr double DT = {DT}, KAPPA = {KAPPA}, MOBILITY = {MOBILITY};
+"""
+IN_CUDA_C += """
+struct Cell {
+    int i, j, k;
+    __device__ Cell(int tile)
+        : i(tile / (ACROSS * DOWN) * blockDim.z + threadIdx.z), j(tile / ACROSS % DOWN * blockDim.y + threadIdx.y),
+          k(tile % ACROSS * blockDim.x + threadIdx.x) {}
+    __device__ int at(int di = 0, int dj = 0, int dk = 0) const {
+        return ((i + di + N) % N * N + (j + dj + N) % N) * N + (k + dk + N) % N;
+    }
+    __device__ double laplacian(const float* f) const {
+        return f[at(1)] + f[at(-1)] + f[at(0, 1)] + f[at(0, -1)] + f[at(0, 0, 1)] + f[at(0, 0, -1)] - 6.0 * f[at()];
+    }
+};
+
+extern "C" __global__ void anneal(float* c, float* mu) {
+    auto grid = cooperative_groups::this_grid();
+    for (int step = 0; step < STEPS; step++) {
+        for (int tile = blockIdx.x; tile < TILES; tile += gridDim.x) {
+            const Cell cell(tile);
+            const float here = c[cell.at()];
+            mu[cell.at()] = here * here * here - here - KAPPA * cell.laplacian(c);
+        }
+        grid.sync();
+        for (int tile = blockIdx.x; tile < TILES; tile += gridDim.x) {
+            const Cell cell(tile);
+            c[cell.at()] += DT * MOBILITY * cell.laplacian(mu);
+        }
+        grid.sync();
+    }
+}
+"""
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -47,6 +85,7 @@ class Alloy(Forms):
         *graphs(10, after=DEPENDENT),
         "graph-while",
         "persistent",
+        "launcher:to=cuda + persistent",
         "launcher:to=cupy",
         "launcher:to=cuda",
     )
@@ -80,6 +119,10 @@ class Alloy(Forms):
 
     def _energies(self, plan: Plan) -> Fetch:
         c, mu, last = self.c, self.mu, Call(script.column_energy, *COLUMNS, (self.c, self.energy))
+        if "persistent" in plan and plan.launcher:
+            launch = cooperative(IN_CUDA_C, "anneal", (TILES,), BLOCK, (c, mu))
+            fetch = fetcher(plan, self.stream, self.energy, [last])
+            return lambda: (launch(), fetch())[1]
         if "persistent" in plan:
             steps = Call(anneal, blocks_that_fit(anneal, TILES, BLOCK, c, mu), BLOCK, (c, mu))
             return fetcher(plan, self.stream, self.energy, [steps, last])
@@ -90,7 +133,9 @@ class Alloy(Forms):
         return steps_then_fetch(plan, self.stream, step, CHECK_EVERY, self.energy, [last])
 
     def form(self, plan: Plan) -> Run:
-        accept(plan, [f"?{DEPENDENT}", GRAPH], [f"graph-while|persistent|{LAUNCHER}"])
+        accept(
+            plan, [f"?{DEPENDENT}", GRAPH], [f"graph-while|{LAUNCHER}"], ["?launcher:to=cuda", "persistent"]
+        )
         if plan.is_plain:
             return self._plain
         energies = self._energies(plan)

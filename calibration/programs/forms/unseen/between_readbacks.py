@@ -1,7 +1,6 @@
 """A fixed number of like steps and then a readback, in each form that leaves the kernels as they are."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 
 import numpy as np
 
@@ -40,7 +39,5 @@ def steps_then_fetch(
     """`last` follows the steps. Plain `graph` holds all the work between two readbacks."""
     if plan.unroll == 1 or plan.unroll >= count:
         return fetcher(plan, stream, output, [*step] * count + [*last])
-    ungraphed = copy(plan)
-    ungraphed.unroll = 0
-    steps, fetch = Loop(stream, count, lambda _: step).form(plan), fetcher(ungraphed, stream, output, last)
+    steps, fetch = Loop(stream, count, lambda _: step).form(plan), fetcher(plan, stream, output, last)
     return lambda: (steps(), fetch())[1]

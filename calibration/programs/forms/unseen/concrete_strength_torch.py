@@ -1,6 +1,7 @@
 """Minibatches that the host picks and uploads, a loss that is only added up, and a held-out loss each epoch.
 
 `fuse` is `torch.compile` on the loss, and on the update written out as tensor expressions.
+With fewer syncs, an epoch's losses go to a log on the card, which is read at its end.
 The uploads are of pageable memory, so they stay outside a graph, and a graph ends with its epoch at the latest.
 """
 
@@ -133,7 +134,7 @@ class Concrete(Forms):
         spans = [slice(first, min(first + plan.stride, BATCHES)) for first in range(0, BATCHES, plan.stride)]
         steps = cache(lambda count: self._steps(plan, count))
         parts = [(span, steps(span.stop - span.start)) for span in spans]
-        evaluate, log = self._evaluation(plan), torch.zeros(EPOCHS, BATCHES + 1, device="cuda")
+        evaluate, log = self._evaluation(plan), torch.zeros(BATCHES, device="cuda")
 
         def waiting() -> None:
             for _ in range(EPOCHS):
@@ -141,13 +142,11 @@ class Concrete(Forms):
                 self._note(sum(train(batches[span]).item() for span, train in parts), evaluate().item())
 
         def logging() -> None:
-            for row in log:
+            for _ in range(EPOCHS):
                 batches = torch.randperm(TRAIN).split(BATCH)
                 for span, train in parts:
-                    row[span] = train(batches[span])
-                row[-1] = evaluate()
-            for *losses, held_out in log.tolist():
-                self._note(sum(losses), held_out)
+                    log[span] = train(batches[span])
+                self._note(sum(log.tolist()), evaluate().item())
 
         return logging if plan.every == 0 else waiting
 

@@ -112,7 +112,8 @@ class Link(Forms):
             return self._captured(lambda: spectrum(STEPS)), self._captured(width)
         graph = cache(lambda count: cupy_graph(self.stream, lambda: cupy.copyto(kept, after(count))))
         replays = [graph(min(plan.unroll, STEPS - first)) for first in range(0, STEPS, plan.unroll)]
-        return lambda: ([replay() for replay in replays], spectrum(0))[1], width
+        finish = self._captured(lambda: spectrum(0))
+        return lambda: ([replay() for replay in replays], finish())[1], self._captured(width)
 
     def form(self, plan: Plan) -> Run:
         accept(plan, [f"?{QUIET}", "?fuse", f"?{GRAPH}|graph-while"])

@@ -93,12 +93,12 @@ class Scan(Forms):
         "fuse + graph",
         f"{DEPENDENT} + graph",
         "fuse + graph-while",
-        "launcher:to=cupy",
         "launcher:to=cuda",
         "spread:over=warp + graph",
-        "spread:over=block + graph",
+        "spread:over=warp + graph-while",
+        "spread:over=warp + launcher:to=cupy",
+        "spread:over=warp + launcher:to=cuda",
         "spread:over=warp + fuse + graph",
-        f"spread:over=warp + {DEPENDENT} + graph",
         f"spread:over=warp + fuse + {DEPENDENT} + graph",
     )
 

@@ -86,6 +86,7 @@ class Traffic(Forms):
     names = (
         "fuse",
         "graph",
+        "graph:unroll=10",
         "fuse + graph",
         f"{DEPENDENT} + graph",
         f"fuse + {DEPENDENT} + graph",

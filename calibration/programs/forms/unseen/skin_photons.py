@@ -18,7 +18,14 @@ from calibration.programs.forms.unseen.accepted import FEWER_SYNCS, LAUNCHER, ac
 from calibration.programs.forms.unseen.between_readbacks import fetcher
 from calibration.programs.program import Run
 from calibration.programs.scripts.unseen import skin_photons as script
-from calibration.runtime import Counter, as_device_function, capture, capture_while, set_condition
+from calibration.runtime import (
+    Counter,
+    as_device_function,
+    blocks_that_fit,
+    capture,
+    capture_while,
+    set_condition,
+)
 from calibration.runtime.driver import Array
 
 BINS, PHOTONS, MOST, TARGET = script.BINS, script.PHOTONS, script.MAX_BATCHES, script.TARGET
@@ -39,24 +46,53 @@ def clear_bins(profile: Array) -> None:
     profile[cuda.threadIdx.x] = 0.0
 
 
-@cuda.jit
-def log_and_test(condition: int, profile: Array, log: Array, estimates: Array, counter: Array) -> None:
-    """One block. It also clears the histogram for the next batch."""
+@cuda.jit(device=True, forceinline=True)
+def is_last(profile: Array, log: Array, estimates: Array, counter: Array) -> bool:
+    """For one block, whose first thread gets the answer. It logs the histogram, and clears it for the next batch."""
     batch, me = counter[0], cuda.threadIdx.x
-    log[batch, me], profile[me] = profile[me], 0.0
+    if me < BINS:
+        log[batch, me], profile[me] = profile[me], 0.0
     cuda.syncthreads()
-    if me == 0:
-        total = mean = square = 0.0
-        for place in range(BINS):
-            total += log[batch, place]
-        estimates[batch], done = total / PHOTONS, batch + 1
-        for place in range(done):
-            mean += estimates[place] / done
-        for place in range(done):
-            square += (estimates[place] - mean) ** 2
-        counter[0] = done
-        if done >= MOST or (done >= FEWEST and math.sqrt(square) / done < TARGET):
-            set_condition(condition, 0)
+    if me > 0:
+        return False
+    total = mean = square = 0.0
+    for place in range(BINS):
+        total += log[batch, place]
+    estimates[batch], done = total / PHOTONS, batch + 1
+    for place in range(done):
+        mean += estimates[place] / done
+    for place in range(done):
+        square += (estimates[place] - mean) ** 2
+    counter[0] = done
+    return bool(done >= MOST or (done >= FEWEST and math.sqrt(square) / done < TARGET))
+
+
+@cuda.jit
+def log_and_test(condition: int, records: tuple[Array, ...]) -> None:
+    if is_last(*records):
+        set_condition(condition, 0)
+
+
+@cuda.jit
+def all_batches(
+    states: Array, reflected: Array, deepest: Array, records: tuple[Array, ...], stop: Array
+) -> None:
+    """Each stride hands the script's kernels the photons that are left."""
+    grid = cuda.cg.this_grid()
+    for _ in range(MOST):
+        for first in range(0, PHOTONS, cuda.gridsize(1)):
+            trace(states[first:], reflected[first:], deepest[first:])
+        grid.sync()
+        for first in range(0, PHOTONS, cuda.gridsize(1)):
+            tally(reflected[first:], deepest[first:], records[0])
+        grid.sync()
+        if cuda.blockIdx.x == 0:
+            answer = is_last(*records)
+            if cuda.threadIdx.x == 0:
+                stop[0] = answer
+        grid.sync()
+        if stop[0]:
+            break
 
 
 class Skin(Forms):
@@ -73,6 +109,7 @@ class Skin(Forms):
                 "fewer-syncs:every=4 + fuse + graph",
                 "graph-while",
                 "fuse + graph-while",
+                "persistent",
                 "launcher:to=cuda",
             )
         ),
@@ -92,27 +129,29 @@ class Skin(Forms):
             Call(script.tally, *SHAPE, (*self.photons, profile)),
         ]
 
-    def _graph_while(self, plan: Plan) -> Batches:
+    def _on_card(self, plan: Plan) -> Batches:
         stream, counter, profile = self.stream, Counter(self.stream), cuda.to_device(np.zeros(BINS))
         log, estimates = cuda.device_array((MOST, BINS)), cuda.device_array(MOST)
-        issue = issuer(plan, stream, self._calls(plan, profile))
-
-        def body(condition: np.uint64) -> None:
-            issue()
-            log_and_test[1, BINS, stream](condition, profile, log, estimates, counter.array)
-
-        graph = capture_while(stream, body)
+        records = profile, log, estimates, counter.array
+        if "persistent" in plan:
+            given = self.states, *self.photons, records, cuda.device_array(1, np.int32)
+            launch: Run = Call(
+                all_batches, blocks_that_fit(all_batches, *SHAPE, *given), SHAPE[1], given
+            ).launch
+        else:
+            issue, test = issuer(plan, stream, self._calls(plan, profile)), log_and_test[1, BINS, stream]
+            launch = capture_while(stream, lambda condition: (issue(), test(condition, records))).launch
 
         def batches() -> Array:
             counter.reset()
-            graph.launch()
+            launch()
             return log.copy_to_host()[: counter.array[0]]
 
         return batches
 
     def _batches(self, plan: Plan) -> Batches:
-        if "graph-while" in plan:
-            return self._graph_while(plan)
+        if "graph-while" in plan or "persistent" in plan:
+            return self._on_card(plan)
         stream, zeros, syncs = self.stream, np.zeros(BINS), plan.every is None
         log = cuda.device_array((plan.stride, BINS))
         rows = [log[place] for place in range(plan.stride)]
@@ -150,6 +189,7 @@ class Skin(Forms):
             [*kept, f"?{LAUNCHER}"],
             [*kept, f"?{DEPENDENT}", "graph"],
             [ONCE, "?fuse", "graph-while"],
+            [ONCE, "persistent"],
         )
         batches = self._batches(plan)
 

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Callable
-from functools import cache
 
 import cupy
 
@@ -110,20 +109,18 @@ class Weld(Forms):
         """The iterations from one of the script's tests to the next."""
         (step, measure), change = self._parts(plan), list[Array]()
 
-        def whole() -> Array:
-            for _ in range(CHECK_EVERY):
+        def up_to_test(count: int) -> Array:
+            for _ in range(count):
                 step()
             change[:] = [measure()]
             return change[0]
 
         if not plan.unroll:
-            return whole
-        if plan.unroll == 1 or plan.unroll >= CHECK_EVERY:
-            replay = cupy_graph(self.stream, whole)
-            return lambda: (replay(), change[0])[1]
-        graph = cache(lambda count: cupy_graph(self.stream, step, count))
-        replays = [graph(min(plan.unroll, CHECK_EVERY - at)) for at in range(0, CHECK_EVERY, plan.unroll)]
-        return lambda: ([replay() for replay in replays], measure())[1]
+            return lambda: up_to_test(CHECK_EVERY)
+        parts = CHECK_EVERY // plan.unroll if 1 < plan.unroll < CHECK_EVERY else 0
+        replays = [cupy_graph(self.stream, step, plan.unroll)] * parts if parts else []
+        replays.append(cupy_graph(self.stream, lambda: up_to_test(CHECK_EVERY - parts * plan.unroll)))
+        return lambda: ([replay() for replay in replays], change[0])[1]
 
     def form(self, plan: Plan) -> Run:
         accept(plan, [f"?{FEWER_SYNCS}", "?fuse", f"?{GRAPH}"], ["?fuse", "graph-while"])

@@ -1,6 +1,7 @@
 """NumPy breeds each generation, and the kernels that score it take host arrays and a new buffer.
 
-With `device-arrays`, the wind stays on the card, the layouts only go there and the energies only come back.
+With `device-arrays`, the wind stays on the card, the layouts and the zeroed energies go there in each
+generation, and only the energies come back.
 """
 
 import math
@@ -89,7 +90,7 @@ class Lease(Forms):
             return lambda layouts: script.evaluate(layouts, *wind)
         speeds, rose = map(cuda.to_device, wind) if ON_CARD in plan else wind
         kept, energy = cuda.to_device(self.layouts), cuda.device_array(POPULATION)
-        one_power = cuda.device_array((POPULATION, DIRECTIONS))
+        one_power, zeros = cuda.device_array((POPULATION, DIRECTIONS)), np.zeros(POPULATION)
         starts = cuda.to_device(np.arange(POPULATION * DIRECTIONS + 1) * TURBINES)
         shared = SharedRows(plan, FARM, starts, 128) if "spread" in plan else None
 
@@ -98,19 +99,26 @@ class Lease(Forms):
             first = shared.calls(data) if shared else [Call(script.farm_power, *BY_WIND, data)]
             return [*first, Call(script.yearly_energy, *BY_LAYOUT, (power, rose, energy))]
 
+        def upload(layouts: Array) -> None:
+            kept.copy_to_device(layouts)
+            energy.copy_to_device(zeros)
+
         if plan.launcher:
             on_host = np.zeros(POPULATION)
-            upload, download = Transfer(kept, self.layouts), Transfer(on_host, energy)
-            issue = from_launcher(plan, self.stream, [upload, *calls(kept, one_power, energy), download])
+            uploads, download = (
+                [Transfer(kept, self.layouts), Transfer(energy, zeros)],
+                Transfer(on_host, energy),
+            )
+            issue = from_launcher(plan, self.stream, [*uploads, *calls(kept, one_power, energy), download])
             return lambda layouts: (issue(layouts), on_host)[1]
         if plan.unroll:
             fetch = fetcher(plan, self.stream, energy, calls(kept, one_power, energy))
-            return lambda layouts: (kept.copy_to_device(layouts), fetch())[1]
+            return lambda layouts: (upload(layouts), fetch())[1]  # type: ignore[func-returns-value]
 
         def evaluate(layouts: Array) -> Array:
             power = one_power if ONCE in plan else cuda.device_array((POPULATION, DIRECTIONS))
             if ON_CARD in plan:
-                kept.copy_to_device(layouts)
+                upload(layouts)
             given, found = (kept, energy) if ON_CARD in plan else (layouts, np.zeros(POPULATION))
             for one in calls(given, power, found):
                 one.launch()
