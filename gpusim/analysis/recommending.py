@@ -18,7 +18,7 @@ START_WITH = "Start with "
 _WORTH_THE_WORK = 1.1
 # A simpler row is preferred within this ratio of the best, and a checked one within the wider one.
 _NEAR, _NEAR_IF_CHECKED = 1.06, 1.1
-_NEAR_IF_UNEXPLAINED = 1.25
+_ALIKE, _NEAR_IF_UNEXPLAINED = 1.03, 1.25
 # An uncertain gain is worth a try if the program cannot come out much slower than this.
 _LEAST_SPEEDUP_RISKED = 0.9
 _REDESIGN_EFFORT = 5
@@ -82,11 +82,12 @@ def _pays(row: Row) -> bool:
 
 
 def _near_best(rows: Sequence[Row], ratio: float) -> list[Row]:
-    """The rows within a ratio of the first, and those that are as fast as it is if both are judged with caution."""
+    """The rows within a ratio of the first, and those that are fastest if all are judged with caution."""
+    safest = min(rows, key=_cautious_us)
     return [
         row
         for row in rows
-        if _speedup(row) * ratio >= _speedup(rows[0]) or _cautious_us(row) <= _cautious_us(rows[0])
+        if _speedup(row) * ratio >= _speedup(rows[0]) or _cautious_us(row) <= _cautious_us(safest) * _ALIKE
     ]
 
 

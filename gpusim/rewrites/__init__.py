@@ -17,7 +17,7 @@ from gpusim.rewrites.common.conditions import UNKNOWN, Condition
 from gpusim.rewrites.common.mixing import with_less_mixing
 from gpusim.rewrites.common.ordering import without_idle_steps
 from gpusim.rewrites.common.rewrite import Rewrite
-from gpusim.rewrites.common.warming import with_warmer_readbacks
+from gpusim.rewrites.common.warming import with_warmer_copies
 from gpusim.workload import Workload
 
 
@@ -107,7 +107,7 @@ def apply_next(done: Rewritten, text: str, profile: Profile) -> Rewritten:
             profile.require(feature)
         outcome = rewrite.apply(workload, profile, **options)
         rewritten = with_less_mixing(workload, _tidied(outcome.workload), profile)
-        workload = with_warmer_readbacks(workload, rewritten, profile)
+        workload = with_warmer_copies(workload, rewritten, profile)
     unsure = [condition.text for condition in outcome.conditions if condition.status == UNKNOWN]
     return Rewritten(
         workload,

@@ -292,8 +292,8 @@ def _combined(search: Search) -> Iterator[Recipe]:
     yield (*search.prepared, "graph")
     for *quiet, _ in with_fewer_waits(search, "graph"):
         yield from _unrolled(search, tuple(quiet))
-        for between in ("fuse", "dependent-launch"):
-            if search.after(before := (*quiet, between)):
+        for between in (("fuse",), ("dependent-launch",), ("fuse", "dependent-launch")):
+            if search.after(before := (*quiet, *between)):
                 yield search.simplest(list(islice(_unrolled(search, before), 2)))
 
 

@@ -77,7 +77,7 @@ def test_a_captured_adam_corrects_its_bias_on_the_card_and_momentum_needs_nothin
     assert counts["bias correction", None] == 50 * added
 
 
-@pytest.mark.parametrize(("size_bytes", "expected_us"), [(4, 6 + 40 / 2), (4096, 46)])
+@pytest.mark.parametrize(("size_bytes", "expected_us"), [(4, 6 + 40 / 2), (2**20, 46)])
 def test_a_small_readback_warms_up_with_the_root_of_the_work_between(size_bytes, expected_us):
     """A graph leaves 20 of the 80 µs, and a readback takes 6 µs when nothing comes between."""
     readback = Readback(size_bytes, True, at="app.py:9", use="output", call_cost="23 us", return_cost="23 us")

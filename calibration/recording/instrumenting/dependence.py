@@ -12,7 +12,7 @@ from numba.cuda import types
 from numba.cuda.core import analysis, ir
 
 from calibration.recording.instrumenting.source import Function, Loop
-from gpusim.importers.scripts.kernel_facts import Dependence
+from gpusim.importers.scripts.kernel_facts import ENDS_EARLY, Dependence
 
 Verdict = tuple[Dependence, str]
 Term = tuple[Any, ...]
@@ -32,7 +32,8 @@ _DEEPEST_TERM = 8
 def dependence(loop: Loop) -> Verdict:
     """The verdict on a loop's items, and the reason if it is "dependent" or "unknown"."""
     body = _Body(loop)
-    verdicts = [*body.carried_verdicts, *body.exits(), *body.calls(), *body.stores()]
+    # An early end is the least of the dependences, so it is named only if there is no other.
+    verdicts = [*body.carried_verdicts, *body.calls(), *body.stores(), *body.exits()]
     return max(verdicts, key=lambda one: _WORST_LAST.index(one[0]), default=("independent", ""))
 
 
@@ -212,7 +213,7 @@ class _Body:
                 reads = any(_op(self._single(one)) in _READS for one in sources & self.varying)
                 is_foreseen = not reads and bool(sources & self.counters)
             if not is_foreseen:
-                yield "dependent", f"an item decides at line {end.loc.line} whether the loop goes on"
+                yield "dependent", f"{ENDS_EARLY} at line {end.loc.line} whether the loop goes on"
 
     def _holds_memory(self, name: str) -> bool:
         def holds(kind: Any) -> bool:

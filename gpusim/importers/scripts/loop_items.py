@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from gpusim.importers.scripts.kernel_facts import LaunchFacts, LoopFacts, Trips
+from gpusim.importers.scripts.kernel_facts import ENDS_EARLY, LaunchFacts, LoopFacts, Trips
 from gpusim.workload import ItemArray, ItemLoop
 
 # The largest of a warp's 32 draws lies about this many standard deviations above their mean.
@@ -38,7 +38,8 @@ def item_loop(launch: LaunchFacts, number: int) -> ItemLoop:
     ]
     return ItemLoop(
         at=f"{PurePath(loop.file).name}:{loop.line}" if loop.file and loop.line else "",
-        kind=loop.items,
+        # Threads can share a loop that only ends early, if they agree on where it ends.
+        kind="unknown" if loop.reason.startswith(ENDS_EARLY) else loop.items,
         reason=loop.reason,
         instructions=round(instructions + expansion, 1),
         fetches=round(loads, 2),

@@ -18,6 +18,7 @@ from gpusim.workload.items import MOST_THREADS
 _LEAST_TRIPS, _LEAST_SKEW = 32, 1.5
 # An even loop counts too if it runs this long on no more threads than this, and is this share of their work.
 _LEAST_EVEN_US, _FEW_THREADS, _LEAST_EVEN_SHARE = 10, 16_384, 0.7
+_LEAST_EVEN_TRIPS = 16  # half a warp
 _MOST_STRIDES = 8
 
 
@@ -52,17 +53,17 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
     own = [one for one in own if one.facts.trips.threads <= MOST_THREADS]
     facts, all_trips = worst.facts, [one.facts.trips for one in own]
     trips = facts.trips
-    if trips.longest < _LEAST_TRIPS:
+    if trips.longest < _LEAST_EVEN_TRIPS:
         return kernel
     counts = most_of_each([_counts(one) for one in set(all_trips)])
-    is_uneven = share >= 1 and trips.longest >= _LEAST_SKEW * counts[counts > 0].mean()
+    is_uneven = share >= 1 and trips.longest >= max(_LEAST_TRIPS, _LEAST_SKEW * counts[counts > 0].mean())
     if not is_uneven and not _starves_the_card(kernel, facts, int(np.count_nonzero(counts))):
         return kernel
     described = item_loop(*max(reversed(own), key=lambda one: one.facts.trips.total))
     if len(set(all_trips)) > 1:
         active = min(1.0, fmean(one.total for one in all_trips) / counts.sum())
         described = replace(described, varies=True, active=float(f"{active:.3g}"))
-    if facts.items == "dependent":
+    if described.kind == "dependent":
         # No other thread can take these items over, and a kernel that lists none can still be fused.
         typical = int(np.median(counts[counts > 0]))
         return replace(kernel, loop=replace(described, longest=trips.longest, typical=typical))
