@@ -7,8 +7,8 @@ from functools import cached_property
 from gpusim.cost.price_book import PriceBook
 from gpusim.cost.pricing import Pricer
 from gpusim.profiles import Profile
-from gpusim.rewrites import Rewritten
-from gpusim.workload import Graph, Kernel, Launch, Workload
+from gpusim.rewrites import Rewritten, parse
+from gpusim.workload import Graph, Kernel, Launch, Repeat, Workload
 from gpusim.workload.steps import counted, launch_counts
 
 HOST_CAUSES = ("python", "driver", "host_work")
@@ -40,6 +40,17 @@ class ModelErrors:
             "waiting": (parts_us["waiting"] + parts_us["gaps"]) * self.card["latency_error"],
             "card": told_us * self.card["model_error"],
             **self._of_launching(rewritten, parts_us["kernels"], parts_us["gaps"]),
+            **self._of_a_study(rewritten, parts_us["kernels"], time_us),
+        }
+
+    def _of_a_study(self, rewritten: Rewritten, kernels_us: float, time_us: float) -> dict[str, float]:
+        """Calls were timed beside the script's own waits and launcher, and get quicker or slower without them."""
+        is_studied = self.program.observed and bool(rewritten.texts)
+        shares = is_studied and any(parse(text)[0].shortens_kernels for text in rewritten.texts)
+        is_moved = is_studied and rewritten.workload.launcher != self.program.launcher
+        return {
+            "shared loops": time_us * shares * self.card["sharing_error"],
+            "launcher": (time_us - kernels_us) * is_moved * self.card["launcher_error"],
         }
 
     def _of_launching(self, rewritten: Rewritten, kernels_us: float, gaps_us: float) -> dict[str, float]:
@@ -134,6 +145,9 @@ def _dependent_launches(workload: Workload) -> int:
 
 
 def _kernels_in_graphs(workload: Workload) -> int:
-    """The kernels that run as nodes of a graph that the host launches."""
-    graphs = ((step, times) for step, times in counted(workload.steps) if isinstance(step, Graph))
-    return sum(times * launch_counts(graph.steps).total() for graph, times in graphs)
+    """The kernels that run as nodes of a graph that the host launches, or in a WHILE node's body."""
+    return sum(
+        times * launch_counts([step]).total()
+        for step, times in counted(workload.steps)
+        if isinstance(step, Graph) or (isinstance(step, Repeat) and step.on == "graph")
+    )

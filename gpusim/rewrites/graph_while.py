@@ -36,7 +36,7 @@ def graph_while(workload: Workload, profile: Profile) -> Outcome:
                 body, f"put {period} iterations in the body, which puts the buffers back in place"
             )
             count = waits.allow_further_iterations(move.draft, loop, period) if tests else count
-            return [Repeat(count // period, [Repeat(period, body)], on="graph", stream=stream)]
+            return [Repeat(-(-count // period), [Repeat(period, body)], on="graph", stream=stream)]
         move.follow_swaps(body, "let each kernel choose its buffers by a counter on the card")
         return [Repeat(count, body, on="graph", stream=stream)]
 

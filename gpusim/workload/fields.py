@@ -129,7 +129,7 @@ _RULES: dict[str, Rule] = {
     "on": one_of("host", "graph", "device"),
     **dict.fromkeys(["at", "buffer", "kernel", "argument", "blocker"], _text),
     **dict.fromkeys(["observed", "sampled", "contended", "elementwise", "constant", "kept", "varies"], _flag),
-    "reduction": _flag,
+    **dict.fromkeys(["reduction", "bounded"], _flag),
     **dict.fromkeys(["read", "written", "allocates"], _size),
     "parameters": _number(0),
     "host_jitter": _number(0, whole=False),

@@ -124,7 +124,8 @@ class Repeat(Data, frozen=True):
     """A loop, driven by the "host", a "graph" WHILE node or a "device" kernel.
 
     `stream` is where the host launches a loop that the card drives. Where the count `varies` from one time to the
-    next, as an inner solver's does, `count` is the usual one.
+    next, as an inner solver's does, `count` is the usual one. A loop that is `bounded` never runs longer, as its test
+    did not end it.
     """
 
     count: int = field(name="repeat")
@@ -134,6 +135,7 @@ class Repeat(Data, frozen=True):
     stream: str = MAIN_STREAM
     at: str = ""
     varies: bool = False
+    bounded: bool = False
 
     def __post_init__(self) -> None:
         force_setattr(self, "steps", tuple(self.steps))

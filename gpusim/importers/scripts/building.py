@@ -8,6 +8,7 @@ from statistics import fmean, median_low
 from msgspec.structs import replace
 
 from gpusim.engine import simulate
+from gpusim.importers.scripts.bounds import reached_its_bound
 from gpusim.importers.scripts.buffers import Buffer, Buffers
 from gpusim.importers.scripts.changes import changes_of
 from gpusim.importers.scripts.children import with_children
@@ -149,7 +150,11 @@ class Builder:
                 )
             elif body := list(self.steps(part.body)):
                 at = self.code.at(part.position.node)
-                yield Repeat(int(part.count), body, is_independent(body), at=at, varies=part.varies)
+                has_test = any(isinstance(one, Readback) and one.use != "output" for one in body)
+                bounded = has_test and reached_its_bound(part, self.host_use.follower.variables)
+                yield Repeat(
+                    int(part.count), body, is_independent(body), at=at, varies=part.varies, bounded=bounded
+                )
 
     def _awaited(self, copy: Slot, sync: Slot) -> Iterator[Step]:
         """A small copy to pinned memory and the sync after it are one readback."""

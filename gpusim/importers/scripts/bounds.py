@@ -1,0 +1,31 @@
+"""Whether a loop ran to the end of its `range`, so that testing less often cannot make it longer."""
+
+import ast
+
+from gpusim.importers.scripts.folding import Fold
+from gpusim.importers.scripts.variables import Variables, called_name
+
+
+def reached_its_bound(loop: Fold, variables: Variables) -> bool:
+    node = loop.position.node
+    if loop.varies or not (isinstance(node, ast.For) and isinstance(node.iter, ast.Call)):
+        return False
+    if called_name(node.iter) != "range" or len(node.iter.args) not in (1, 2):
+        return False
+    *first, stop = (_numbers(one, variables) for one in node.iter.args)
+    return any(start + _iterations(loop) in stop for start in (first[0] if first else {0}))
+
+
+def _iterations(loop: Fold) -> int:
+    """A loop that makes a call only now and then is folded as two loops, one inside the other."""
+    inner = (one for one in loop.body if isinstance(one, Fold) and one.position == loop.position)
+    return round(loop.count) * max(1, sum(map(_iterations, inner)))
+
+
+def _numbers(node: ast.expr, variables: Variables) -> set[int]:
+    """The whole numbers that the source gives an expression, such as `MAX_ITERATIONS + 1`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        right = _numbers(node.right, variables)
+        return {one + other for one in _numbers(node.left, variables) for other in right}
+    origins = {node, *variables.origins(node)}
+    return {one.value for one in origins if isinstance(one, ast.Constant) and isinstance(one.value, int)}
