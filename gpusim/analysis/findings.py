@@ -19,6 +19,7 @@ from gpusim.rewrites.common.words import listed
 from gpusim.units import parse_bytes, parse_us, show_time
 from gpusim.workload import Copy, Kernel, Workload
 
+TOO_SLOW = "no likely host brings the model below"
 MOVED, ESTIMATE = "The program is moved", "an estimate, not calibrated"
 _FAR_APART = 1.5
 _WORTH_NARROWING = 1.1
@@ -164,7 +165,7 @@ def about_anchoring(measured_us: float, unanchored_us: float, reached_us: float)
     times = f"The measured {show_time(measured_us)} is far from the model's own {show_time(unanchored_us)}"
     if reached_us > measured_us * 1.01:
         return [
-            f"{times}, and no likely host brings the model below {show_time(reached_us)}. Check the durations, the "
+            f"{times}, and {TOO_SLOW} {show_time(reached_us)}. Check the durations, the "
             "iteration count, and that the measurement waited for the card."
         ]
     if reached_us < measured_us * 0.95:

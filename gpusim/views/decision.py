@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpusim.analysis.findings import TOO_SLOW
 from gpusim.analysis.predictor import UNEXPLAINED
 from gpusim.analysis.ranking import FASTER, UNCERTAIN, Ranking, Row
 from gpusim.analysis.recommending import silent_conditions
@@ -10,6 +11,7 @@ from gpusim.rewrites.common.frameworks import how_to_capture
 from gpusim.rewrites.common.words import joined
 from gpusim.units import show_time
 from gpusim.views import causes, sketch, wording
+from gpusim.views.terminal import show_speedup
 
 # How the importer's note on a poor replay starts. The note is all that a saved workload keeps of it.
 _POOR_REPLAY = "The model replays the trace in"
@@ -24,6 +26,7 @@ _IN_A_CAPTURE = {
 _MUCH_OVERHEAD = 0.5
 _REDESIGN = "A redesign with fewer launches could gain more; `compare` takes yours as a second input."
 _MUCH_SET_UP = 0.25
+_FAR_OFF, _MUCH_FASTER = 1.25, 1.5
 _SAME_WARNING = 50
 _INSTEAD = {"kernels": "Only faster kernels would help.", "host_work": "Speed up that code instead."}
 _MOST_OF_THE_TIME = 0.8
@@ -43,7 +46,9 @@ class Decision(NamedTuple):
 
 def decide(found: Ranking) -> Decision:
     chosen, warnings = wording.best(found), list(found.baseline.warnings)
-    caution = next((one for one in warnings if one.startswith(_POOR_REPLAY)), "")
+    is_far_off = found.baseline.time_us > _FAR_OFF * (found.baseline.measured_us or 0)
+    cautions = (one for one in warnings if one.startswith(_POOR_REPLAY) or (is_far_off and TOO_SLOW in one))
+    caution = next(cautions, "")
     if chosen and chosen.prediction:
         # A warning that differs only in the names at its end is the same warning.
         known = {one[:_SAME_WARNING] for one in warnings}
@@ -69,7 +74,18 @@ def _rewrite_it(found: Ranking, row: Row) -> str:
     if row.one_off_us > _MUCH_SET_UP * row.time_us and not wording.is_trace(found.baseline):
         times += f", after {show_time(row.one_off_us)} of set-up"
     gain = f"That {will} make the program {wording.gain(row)}: {times}"
-    return f"{wording.capitalised(action)}. {gain}{_safety(row)}"
+    return f"{wording.capitalised(action)}. {gain}{_safety(row)}{_more_to_gain(found, row)}"
+
+
+def _more_to_gain(found: Ranking, chosen: Row) -> str:
+    """A far larger gain must not go unseen because gpusim cannot vouch for it."""
+    fastest = found.rewrites[0]
+    is_unsure = set(silent_conditions(fastest)) - set(silent_conditions(chosen))
+    if not (is_unsure and fastest.speedup and fastest.speedup >= _MUCH_FASTER * (chosen.speedup or 0)):
+        return ""
+    return (
+        f" The fastest row may reach {show_speedup(fastest.speedup)}, on a condition that only you can check."
+    )
 
 
 def _safety(row: Row) -> str:

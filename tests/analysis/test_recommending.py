@@ -158,6 +158,35 @@ def test_where_a_further_rewrite_adds_much_the_graph_is_named_as_the_first_step(
     assert found.recommended.startswith("dependent-launch + graph") and "Start with graph" in found.why
 
 
+def test_fusing_and_dependent_launches_are_tried_together():
+    kernels = {
+        name: Kernel(grid=grid, block=128, duration="1.2 us")
+        for name, grid in zip("abc", (4, 4, 8), strict=True)
+    }
+    body = [Launch(name, changes=[], uses=[], needs=[]) for name in kernels] * 4
+    workload = Workload(launcher="numba", observed=True, kernels=kernels, steps=[Repeat(2000, body)])
+    assert any(name.startswith("fuse + dependent-launch + graph") for name in rows(gpusim.compare(workload)))
+
+
+def test_an_unsure_fastest_row_does_not_let_a_clearly_slower_one_in():
+    """With caution, `persistent` is slower than the graph. The graph that tests less often is not."""
+    body = [KNOWN, Readback(4, True, use="convergence")]
+    workload = replace(program(Repeat(100, body), a=kernel(100)), observed=True)
+    found = compare(workload, only=["graph", "fewer-syncs", "persistent"], overlap_error=0.5, launch_call=105)
+    assert found.rewrites[0].name == "persistent" and found.recommended.endswith("every=10 + graph")
+
+
+def test_a_studied_launcher_rewrite_is_less_sure_for_the_new_launchers_calls():
+    workload = replace(program(Repeat(100, [KNOWN]), launcher="numba"), observed=True)
+    sure, unsure = (
+        gpusim.predict(
+            workload, "launcher:to=cuda", profile=toy_card(**COSTS, launcher_error=error)
+        ).interval_us
+        for error in (0, 0.1)
+    )
+    assert unsure[0] < 0.9 * sure[0] and unsure[1] > 1.1 * sure[1]
+
+
 def test_dependent_launches_and_barriers_are_less_sure_than_a_graph():
     found = rows(one_numba_kernel("6 us"))
 

@@ -78,6 +78,36 @@ def test_a_warm_up_call_is_left_out_and_a_falling_error_is_a_convergence_test():
     assert of_kind(workload, Readback)[0].use == "convergence"
 
 
+@pytest.mark.parametrize(("most", "launches"), [("MOST", 15), ("1, MOST + 1", 15), ("100", 20)])
+def test_a_loop_that_ran_to_its_bound_gets_no_further_iterations(most, launches):
+    workload = studied(
+        f"""
+        MOST = 15
+        for step in range({most}):
+            relax[4, 64](u, u)
+            if u.copy_to_host()[0] < (4e-5 if {launches} > 15 else 1e-9):
+                break
+        """
+    )
+    after = gpusim.predict(workload, "fewer-syncs:every=10", profile="h100").workload
+    assert launch_counts(after.steps).total() == launches
+
+
+def test_a_graphs_kernels_take_the_time_of_a_usual_replay():
+    workload = studied(
+        """
+        from cupti import toy_card
+        shape = dict(grid_x=4, grid_y=1, grid_z=1, block_x=64, block_y=1, block_z=1, graph_id=1, name="node")
+        resources = dict(registers_per_thread=16, static_shared_memory=0, dynamic_shared_memory=0)
+        for step in range(21):
+            duration_us = 50_000 if step == 10 else 30
+            toy_card.call("cuGraphLaunch", "CONCURRENT_KERNEL", duration_us, **shape, **resources)
+            cuda.synchronize()
+        """
+    )
+    assert workload.kernels["node"].duration == "30 us"
+
+
 def test_nested_loops_keep_their_mean_count_and_a_rare_checkpoint_stands_outside_the_common_body():
     workload = studied("""
         for step in range(40):

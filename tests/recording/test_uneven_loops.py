@@ -1,6 +1,7 @@
 """From the trips that were counted in a kernel's launches to its uneven loop."""
 
 import numpy as np
+import pytest
 from msgspec.structs import replace
 
 import gpusim
@@ -34,7 +35,7 @@ def test_an_item_holds_its_inner_loops():
 
 
 def test_short_loops_and_minor_loops_are_left_alone():
-    assert found([loop([20, 1, 1, 1])]) == found([loop([90, 4, 6, 0])], instructions=5000) == KERNEL
+    assert found([loop([12, 1, 1, 1])]) == found([loop([90, 4, 6, 0])], instructions=5000) == KERNEL
 
 
 def test_an_even_loop_counts_only_where_it_leaves_the_card_idle_for_long():
@@ -69,6 +70,19 @@ def test_dependent_items_are_described_but_not_listed():
     kernel = found([loop([90, 4, 6, 0], "dependent", reason="z is carried")])
     assert kernel.items is None
     assert (kernel.loop.longest, kernel.loop.typical, kernel.loop.reason) == (90, 6, "z is carried")
+
+
+def test_a_loop_that_only_ends_early_can_be_shared_but_is_never_checked():
+    reason = "an item decides at line 35 whether the loop goes on"
+    kernel = found([loop([900, 4, 6, 0], "dependent", reason=reason)])
+    after = gpusim.predict(Workload(kernels={"k": kernel}, steps=[Launch("k")]), "spread", profile="h100")
+    (condition,) = (one for one in after.conditions if one.silent)
+    assert "drop the items after the one that ends it" in condition.text and "line 35" in condition.text
+
+
+@pytest.mark.parametrize(("trips", "is_listed"), [(15, False), (16, True)])
+def test_an_even_loop_of_few_threads_must_fill_half_a_warp(trips, is_listed):
+    assert (found([loop([trips] * 4)]).items is not None) == is_listed
 
 
 def test_the_loop_inside_a_short_grid_stride_loop_is_the_uneven_one():

@@ -77,6 +77,13 @@ def test_a_captured_adam_corrects_its_bias_on_the_card_and_momentum_needs_nothin
     assert counts["bias correction", None] == 50 * added
 
 
+def test_a_small_upload_warms_up_too():
+    body = [Copy("h2d", 64, at="app.py:8", call_cost="46 us"), *[Launch("add")] * 3, Host("20 us")]
+    workload = Workload(launcher="torch", observed=True, kernels=KERNELS, steps=[Repeat(50, body)])
+    after = apply(workload, ["graph"], toy_card(torch_upload=6)).workload
+    assert [one.call_cost for one in walk(after.steps) if isinstance(one, Copy)] == ["26 us"]
+
+
 @pytest.mark.parametrize(("size_bytes", "expected_us"), [(4, 6 + 40 / 2), (2**20, 46)])
 def test_a_small_readback_warms_up_with_the_root_of_the_work_between(size_bytes, expected_us):
     """A graph leaves 20 of the 80 µs, and a readback takes 6 µs when nothing comes between."""

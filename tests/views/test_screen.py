@@ -205,6 +205,24 @@ def test_a_replay_that_disagrees_with_its_trace_comes_first_even_from_a_saved_wo
     assert "Caution" not in words(gpusim.compare(trace))
 
 
+def test_a_model_far_slower_than_the_measurement_is_said_first():
+    workload = program(Repeat(100, [Launch("a")]), a=kernel(1000))
+    assert words(compare(workload, measured="5 ms")).startswith("Caution: The measured 5.00 ms is far from")
+    assert "Caution" not in words(compare(workload, measured="100 ms"))
+
+
+def test_a_far_larger_gain_that_cannot_be_vouched_for_is_named_in_the_decision():
+    workload = program(Repeat(100, [Launch("a"), Readback(4, True)]))
+
+    def opening(sync_latency):
+        card = toy_card(launch_call=30, graph_call=5, sync_latency=sync_latency)
+        without = set(REWRITES) - {"graph", "fewer-syncs"}
+        return words(gpusim.compare(workload, profile=card, without=without)).partition("Check that")[0]
+
+    assert "on a condition that only you can check" in opening(30)
+    assert "only you can check" not in opening(0)
+
+
 def test_all_shows_every_row_and_condition_and_json_has_them_either_way():
     found = gpusim.compare("heat")
     brief, full = (

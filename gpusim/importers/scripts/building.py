@@ -179,7 +179,7 @@ class Builder:
     def _uses(self, slot: Slot) -> Iterator[kernel_table.Use]:
         first, actions = slot.events[0], _actions(slot)
         if first.kind == "graph":
-            yield from graph_uses(actions[len(actions) // 2].operations, len(actions))
+            yield from graph_uses(_usual_replay(slot).operations, len(actions))
         elif first.kind == "launch":
             operation = sorted((action.operations[0] for action in actions), key=lambda one: one.grid)[
                 len(actions) // 2
@@ -395,8 +395,9 @@ class Builder:
     def _other(self, slot: Slot, action: Action, stream: str, at: str) -> Step:
         match action.kind:
             case "graph":
-                usual = _actions(slot)[len(slot.events) // 2]
-                return Graph(list(graph_steps(usual.operations, iter(self.uses[slot]))), stream, at)
+                return Graph(
+                    list(graph_steps(_usual_replay(slot).operations, iter(self.uses[slot]))), stream, at
+                )
             case "memset":
                 return Memset(max(0, action.operations[0].size_bytes), stream, at)
             case "record":
@@ -422,3 +423,9 @@ def _is_awaited(copy: Slot, sync: Slot) -> bool:
 
 def _actions(slot: Slot) -> list[Action]:
     return [event.action for event in slot.events if event.action]
+
+
+def _usual_replay(slot: Slot) -> Action:
+    """The launch of a graph that took the median time, since any one of them may have been held up."""
+    replays = sorted(_actions(slot), key=lambda action: action.duration_ns)
+    return replays[(len(replays) - 1) // 2]

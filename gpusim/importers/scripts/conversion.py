@@ -348,8 +348,9 @@ def _about_children(observation: Observation, builder: Builder) -> Iterator[str]
     for name, launches in builder.counted.items():
         children = [one for launch in launches for one in launch.children or ()]
         grids, generations = sum(one.grids for one in children), max(one.generation for one in children)
+        each = round(grids / len(launches))
         yield (
-            f"Each launch of {shorten(name)} starts about {grids / len(launches):,.0f} child grids"
+            f"Each launch of {shorten(name)} starts about {each:,} child grid{'s' * (each != 1)}"
             + f", in {generations} generations" * (generations > 1)
             + ". No profiler shows them, so they were counted and timed in a copy of the kernel."
         )

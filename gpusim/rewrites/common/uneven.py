@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpusim.cost.host_calls import launcher_us
 from gpusim.cost.machine import host_slowdown
 from gpusim.errors import NotPossible, shorten
+from gpusim.importers.scripts.kernel_facts import ENDS_EARLY
 from gpusim.profiles import Profile
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.rewrite import Outcome
@@ -69,6 +70,11 @@ class Sharing:
             draft.check(
                 f"the items of {words} are only added up, so in another order results differ by rounding",
                 True,
+            )
+        elif loop.reason.startswith(ENDS_EARLY):
+            text = f"the threads that share {words} all drop the items after the one that ends it"
+            draft.check(
+                f"{text} ({shorten(loop.reason, 100)}), and combine the others in any order", False, True
             )
         else:
             text = f"the items of {words} can be worked on in any order"

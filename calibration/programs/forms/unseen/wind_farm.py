@@ -66,6 +66,7 @@ class Lease(Forms):
                 "launcher:to=cupy",
                 "launcher:to=cuda",
                 "spread:over=warp + graph",
+                "spread:over=warp + launcher:to=cupy",
                 "spread:over=warp + launcher:to=cuda",
             )
         ),
