@@ -12,6 +12,7 @@ from rich.table import Table
 from calibration.fitting.profile_fit import ProfileFit
 from calibration.programs import label
 from calibration.validation.scoring import subset_label
+from calibration.validation.studies import UNSEEN
 from gpusim import Prediction
 from gpusim.errors import shorten
 from gpusim.profiles import PARAMETERS
@@ -125,8 +126,13 @@ def _studies(found: dict[str, Any], profile: str) -> Group:
         f"{len(forms)} real rewrites of unchanged scripts, predicted by `gpusim study` on profile {profile}"
     )
     is_few = len(found["programs"]) <= _FEW_SCRIPTS
+    blind = line("Only the unseen scripts' first score was blind. It stands in docs/accuracy.md.")
     return paragraphs(
-        line(title, "bold"), errors, advice, choices, _largest(forms if is_few else forms[:_MOST_LISTED])
+        line(title, "bold"),
+        Group(errors, *[blind] * (UNSEEN in found["errors"])),
+        advice,
+        choices,
+        _largest(forms if is_few else forms[:_MOST_LISTED]),
     )
 
 

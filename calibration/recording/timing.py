@@ -73,7 +73,7 @@ class _Stamps:
     """
 
     def __init__(self, most_stamps: int, core: FreeCore | None) -> None:
-        self.core = core
+        self.core, self.paused_ns = core, 0
         self.pauses_ns: Counter[int] = Counter()
         self.taken: list[int] = []
         self.laps: list[Lap] = []
@@ -97,7 +97,9 @@ class _Stamps:
                 unstamped[number] += 1
             if core and now_ns > core.next_check_ns and self._open_laps:
                 core.check()
-                self.pauses_ns[len(taken) // 2] += perf_counter_ns() - now_ns
+                pause_ns = perf_counter_ns() - now_ns
+                self.pauses_ns[len(taken) // 2] += pause_ns
+                self.paused_ns += pause_ns
             if number not in on_card:
                 on_card[number] = _is_on_card(value)
             return value
@@ -123,14 +125,14 @@ class _Stamps:
         wait_for_card()
         self.unstamped.clear()
         self._open_laps.setdefault(threading.get_ident(), []).append(
-            (len(self.taken) // 2, self.pauses_ns.total(), perf_counter_ns())
+            (len(self.taken) // 2, self.paused_ns, perf_counter_ns())
         )
 
     def end_lap(self, block: int) -> None:
         wait_for_card()
         end_ns = perf_counter_ns()
         first, earlier_ns, start_ns = self._open_laps[threading.get_ident()].pop()
-        end, paused_ns = len(self.taken) // 2, self.pauses_ns.total() - earlier_ns
+        end, paused_ns = len(self.taken) // 2, self.paused_ns - earlier_ns
         self.laps.append(Lap(block, end_ns - start_ns, first, end, dict(self.unstamped), start_ns, paused_ns))
 
 

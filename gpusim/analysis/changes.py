@@ -174,7 +174,7 @@ def _set(workload: Workload, key: str, value: Any) -> Workload:
         loop = main_loop(workload)
         if loop is None:
             raise _Absent("the workload has no loop")
-        new = replace(loop, count=value) if key == "repeat" else _with_launches(loop, value)
+        new = replace(loop, count=value, bounded=False) if key == "repeat" else _with_launches(loop, value)
         changed = replace(workload, steps=[new if step is loop else step for step in workload.steps])
     else:
         return _set_kernels(workload, key.removeprefix("kernels."), value)

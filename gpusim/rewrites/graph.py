@@ -116,6 +116,7 @@ class _Capture:
                 every = every if waits.waits_for(loop, *waits.TESTS) else min(every, loop.count)
                 first, *rest = waits.thinned(self.draft, loop, every)
                 assert isinstance(first, Repeat)
+                self.has_rest |= loop.bounded and every < loop.count and loop.count % every > 0
                 return [*self._replayed(first, every * stride), *self._stretches(rest, 0, 1)]
         elif all(self._fits(step, stride) for step in loop.steps):
             return self._unrolled(loop)

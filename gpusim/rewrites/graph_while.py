@@ -30,13 +30,14 @@ def graph_while(workload: Workload, profile: Profile) -> Outcome:
         body = list(optimizers.capturable(move.draft, body))
         count, period = loop.count, arguments.swap_period(body)
         tests = waits.waits_for(loop, *waits.TESTS)
-        may_overrun = bool(tests) and tests == waits.waits_for(loop, "convergence")
+        converges = bool(tests) and tests == waits.waits_for(loop, "convergence")
+        may_overrun = converges and not (loop.bounded and count % period)
         if period > 1 and (may_overrun or not (tests or count % period or loop.varies)):
             move.follow_swaps(
                 body, f"put {period} iterations in the body, which puts the buffers back in place"
             )
             count = waits.allow_further_iterations(move.draft, loop, period) if tests else count
-            return [Repeat(-(-count // period), [Repeat(period, body)], on="graph", stream=stream)]
+            return [Repeat(count // period, [Repeat(period, body)], on="graph", stream=stream)]
         move.follow_swaps(body, "let each kernel choose its buffers by a counter on the card")
         return [Repeat(count, body, on="graph", stream=stream)]
 

@@ -19,7 +19,7 @@ def intervals(workload):
     return rows, found.recommended
 
 
-@pytest.mark.parametrize("time_us", [1, 3, 30])
+@pytest.mark.parametrize("time_us", [1, 5, 30])
 def test_rough_intervals_are_near_the_full_ones_and_the_recommended_row_has_the_full_one(
     monkeypatch, time_us
 ):

@@ -19,7 +19,7 @@ from calibration.recording.instrumenting.compiled import compiled_facts
 from calibration.recording.instrumenting.ptx import CannotWatch, instrument
 from calibration.recording.instrumenting.shadows import plan_shadows
 from gpusim.importers.binaries import read_cubin
-from gpusim.importers.scripts.kernel_facts import MOST_KEPT_THREADS, LaunchFacts, LoopFacts, Trips
+from gpusim.importers.scripts.kernel_facts import ENDS_EARLY, MOST_KEPT_THREADS, LaunchFacts, LoopFacts, Trips
 
 H100 = (9, 0, "a")
 FLOATS, INTS, MATRIX = types.float64[::1], types.int32[::1], types.float64[:, ::1]
@@ -176,6 +176,33 @@ def endings(a, b, index, n):
 def test_items_are_independent_summed_or_dependent(function, verdicts):
     code = build(kernel_of(function, FLOATS, FLOATS, INTS, types.int64), H100)
     assert list(by_offset(function, code).values()) == verdicts.split()
+
+
+def searches(a, b, index, n):
+    best, where = 0.0, 0
+    for i in range(n):
+        if a[i] < 0:
+            break
+        if b[i] > best:
+            best, where = b[i], i
+    index[0] = where
+    for j in range(n):
+        a[0] = a[0] * a[0] + b[j]
+        if a[0] > 4:
+            break
+    for k in range(n):
+        b[cuda.atomic.add(index, 0, 1)] = a[k]
+        if a[k] < 0:
+            break
+
+
+def test_an_early_end_does_not_hide_what_else_ties_the_items_together():
+    verdicts = build(kernel_of(searches, FLOATS, FLOATS, INTS, types.int64), H100).verdicts
+    assert [(kind, reason.startswith(ENDS_EARLY)) for kind, reason in verdicts] == [
+        ("dependent", True),
+        ("dependent", False),
+        ("dependent", False),
+    ]
 
 
 def test_a_loop_too_long_for_a_short_jump_is_read_as_any_other():

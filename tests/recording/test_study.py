@@ -93,6 +93,21 @@ def test_a_loop_that_ran_to_its_bound_gets_no_further_iterations(most, launches)
     assert launch_counts(after.steps).total() == launches
 
 
+def test_a_while_node_does_not_overrun_a_bound_for_the_sake_of_its_swaps():
+    workload = studied(
+        """
+        for step in range(15):
+            relax[4, 64](u, v)
+            u, v = v, u
+            if u.copy_to_host()[0] < 1e-9:
+                break
+        """
+    )
+    for rewrites in (["graph-while"], ["fewer-syncs:every=4", "graph-while"], ["graph:unroll=10"]):
+        after = gpusim.predict(workload, rewrites, profile="h100").workload
+        assert launch_counts(after.steps)["relax", None] == 15
+
+
 def test_a_graphs_kernels_take_the_time_of_a_usual_replay():
     workload = studied(
         """

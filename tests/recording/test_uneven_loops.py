@@ -77,7 +77,7 @@ def test_a_loop_that_only_ends_early_can_be_shared_but_is_never_checked():
     kernel = found([loop([900, 4, 6, 0], "dependent", reason=reason)])
     after = gpusim.predict(Workload(kernels={"k": kernel}, steps=[Launch("k")]), "spread", profile="h100")
     (condition,) = (one for one in after.conditions if one.silent)
-    assert "drop the items after the one that ends it" in condition.text and "line 35" in condition.text
+    assert "drop the items after the one that ends it" in condition.text
 
 
 @pytest.mark.parametrize(("trips", "is_listed"), [(15, False), (16, True)])

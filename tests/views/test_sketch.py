@@ -36,6 +36,10 @@ def sketched(workload, name):
     return sketch(found.baseline.workload, next(row for row in found.rewrites if row.name == name))
 
 
+def test_a_loop_that_tests_less_often_swaps_once_in_each_iteration():
+    assert sketched(solver(), "fewer-syncs:every=10").count("swap old and new") == 1
+
+
 def test_a_graph_holds_the_iterations_between_two_tests():
     assert sketched(solver(), "fewer-syncs:every=10 + graph").splitlines() == [
         "from calibration.runtime import Counter, capture",

@@ -27,13 +27,17 @@ _ORDERED_ATOMICS = ("add", "sub", "inc", "dec", "exch")
 _TOGETHER = ("sync", "shfl", "vote", "ballot", "match_a")
 _READS = ("getitem", "static_getitem", "typed_getitem")
 _DEEPEST_TERM = 8
+_KEEPS_ONE = "keeps the value of one of the items"
 
 
 def dependence(loop: Loop) -> Verdict:
     """The verdict on a loop's items, and the reason if it is "dependent" or "unknown"."""
     body = _Body(loop)
-    # An early end is the least of the dependences, so it is named only if there is no other.
-    verdicts = [*body.carried_verdicts, *body.calls(), *body.stores(), *body.exits()]
+    verdicts = [*body.carried_verdicts, *body.calls(), *body.stores()]
+    if exits := list(body.exits()):
+        # Threads could share a loop that only ends early, so that is the reason only if nothing else is in doubt.
+        doubts = [reason for _, reason in verdicts if reason and not reason.endswith(_KEEPS_ONE)]
+        verdicts += [("dependent", reason) for reason in doubts] + exits
     return max(verdicts, key=lambda one: _WORST_LAST.index(one[0]), default=("independent", ""))
 
 
@@ -196,7 +200,7 @@ class _Body:
             return "summed", ""
         is_kept = not any(_op(value) and cycle.intersection(_uses(value)) for value in values)
         if is_kept and all(_op(one) == "binop" and one.fn in _COMPARE for one in readers):
-            return "unknown", f"{shown} keeps the value of one of the items"
+            return "unknown", f"{shown} {_KEEPS_ONE}"
         return "dependent", f"each item needs {shown} from the one before"
 
     def exits(self) -> Iterator[Verdict]:

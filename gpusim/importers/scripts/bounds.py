@@ -13,7 +13,7 @@ def reached_its_bound(loop: Fold, variables: Variables) -> bool:
     if called_name(node.iter) != "range" or len(node.iter.args) not in (1, 2):
         return False
     *first, stop = (_numbers(one, variables) for one in node.iter.args)
-    return any(start + _iterations(loop) in stop for start in (first[0] if first else {0}))
+    return len(stop) == 1 and {start + _iterations(loop) for start in (first[0] if first else {0})} == stop
 
 
 def _iterations(loop: Fold) -> int:

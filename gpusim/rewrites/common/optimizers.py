@@ -5,7 +5,8 @@ from itertools import groupby
 
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.structure import Steps, launches_in, map_lists
-from gpusim.workload import Launch, Step
+from gpusim.workload import Graph, Launch, Step
+from gpusim.workload.steps import walk
 
 # They update all their parameters with kernels of this name, and give each small tensor one block.
 KERNEL = "multi_tensor_apply"
@@ -25,6 +26,9 @@ def capturable(draft: Draft, nodes: Steps) -> Steps:
     if not any(map(is_update, launches_in(nodes))):
         return nodes
     draft.check("the optimizer can be captured; Adam and its kin need capturable=True", False)
+    draft.assume("capturable=True adds small kernels to Adam; with fused=True too it has only two")
+    if any(isinstance(step, Graph) for step in walk(nodes)):
+        return nodes  # It has been captured before.
 
     def blocks(step: Step) -> int:
         return draft.kernels[step.kernel].blocks if isinstance(step, Launch) and is_update(step) else 0
@@ -33,9 +37,6 @@ def capturable(draft: Draft, nodes: Steps) -> Steps:
         for tensors, (*run, last) in groupby(steps, blocks):
             yield from (*run, last)
             if tensors and isinstance(last, Launch) and len(run) + 1 in _ADAM_KERNELS:
-                draft.assume(
-                    "capturable=True adds small kernels to Adam; with fused=True too it has only two"
-                )
                 count = _MORE_A_GROUP + _MORE_A_TENSOR * min(tensors, _MOST_TENSORS_A_LAUNCH)
                 yield from [
                     draft.moving("bias correction", _SCALAR_BYTES, _SCALAR_BYTES, last.stream)

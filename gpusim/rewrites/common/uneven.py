@@ -72,10 +72,8 @@ class Sharing:
                 True,
             )
         elif loop.reason.startswith(ENDS_EARLY):
-            text = f"the threads that share {words} all drop the items after the one that ends it"
-            draft.check(
-                f"{text} ({shorten(loop.reason, 100)}), and combine the others in any order", False, True
-            )
+            text = f"the threads that share {words} drop the items after the one that ends it"
+            draft.check(f"{text}, and may take the rest in any order", False, silent=True)
         else:
             text = f"the items of {words} can be worked on in any order"
             draft.check(

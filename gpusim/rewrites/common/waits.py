@@ -113,8 +113,8 @@ def allow_further_iterations(draft: Draft, loop: Repeat, every: int) -> int:
         tests = joined(map(named, waits_for(loop, "convergence")))
         differ = "results differ by at most about its tolerance" + " for each of them" * (every > 2)
         draft.check(f"{further}: {tests} tests convergence, so {differ}", True)
-    if loop.bounded:
-        draft.assume(f"the loop still ends after {loop.count:,} iterations, at the end of its range")
+    if loop.bounded and every <= loop.count:
+        draft.assume("the loop still stops at the end of its range, with no further iterations")
         return loop.count
     if count > loop.count:
         draft.assume(f"the loop runs {count:,} iterations instead of {loop.count:,}")
@@ -130,7 +130,6 @@ def thinned(draft: Draft, loop: Repeat, every: int) -> list[Step]:
     if tests and every != 1:
         refuse_steering(loop)
         if every:
-            every = min(every, count) if loop.bounded else every
             count = allow_further_iterations(draft, loop, every)
         else:
             _allow_no_test(draft, loop)

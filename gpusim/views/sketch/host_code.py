@@ -101,7 +101,8 @@ class HostCode:
             case Repeat():
                 count = "..." if step.varies else step.count
                 heading = say.loop.format(index=_INDICES[depth % len(_INDICES)], count=count)
-                return say.block(heading, self._iteration(step.steps, depth + 1, where), step.at)
+                note = step.at + ": a break also skips any iterations that are left over" * step.bounded
+                return say.block(heading, self._iteration(step.steps, depth + 1, where), note)
             case Readback(buffer=buffer) if buffer or step.use in _READBACK_USES:
                 name = names.identifier(buffer or "result")
                 code = say.readback.format(buffer=name, stream=_stream(step.stream))
@@ -112,7 +113,7 @@ class HostCode:
         return say.noted("", _in_words(step))
 
     def _iteration(self, steps: Steps, depth: int, where: str) -> list[str]:
-        own = [step for step in steps if isinstance(step, Launch)]
+        own = [step for step in _folded([one for one in steps if _is_shown(one)]) if isinstance(step, Launch)]
         swapped = arguments.changing(own, "swap")
         swap = self._say.noted("", f"swap {arguments.arguments_of(swapped)}") if swapped else []
         return [*self.lines(steps, depth, where), *swap]
