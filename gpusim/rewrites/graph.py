@@ -293,7 +293,10 @@ def _combined(search: Search) -> Iterator[Recipe]:
     yield (*search.prepared, "graph")
     for *quiet, _ in with_fewer_waits(search, "graph"):
         yield from _unrolled(search, tuple(quiet))
-        for between in (("fuse",), ("dependent-launch",), ("fuse", "dependent-launch")):
+        betweens: list[Recipe] = [("fuse",), ("dependent-launch",)]
+        # A program with no loop can be very long, and each combination goes through all of it.
+        betweens += [("fuse", "dependent-launch")] * bool(work_loops(search.workload.steps))
+        for between in betweens:
             if search.after(before := (*quiet, *between)):
                 yield search.simplest(list(islice(_unrolled(search, before), 2)))
 
