@@ -68,6 +68,11 @@ def silent_conditions(row: Row) -> list[str]:
     return [condition.text for condition in row.conditions if condition.silent]
 
 
+def further_silent_conditions(row: Row, other: Row) -> list[str]:
+    """Those that a row has and another has not."""
+    return [text for text in silent_conditions(row) if text not in silent_conditions(other)]
+
+
 def _speedup(row: Row) -> float:
     assert row.speedup
     return row.speedup
@@ -109,7 +114,7 @@ def _why(workload: Workload, chosen: Row, fastest: Row, repaid: Sequence[Row]) -
     lead = f"{fastest.name} would gain {_speedup(fastest) / _speedup(chosen) - 1:.0%} more, but"
     if fastest not in repaid:
         return f"{lead} takes {show_time(fastest.one_off_us)} to set up, which one run does not repay."
-    if silent := [text for text in silent_conditions(fastest) if text not in silent_conditions(chosen)]:
+    if silent := further_silent_conditions(fastest, chosen):
         return f"{lead} is correct only if {' and '.join(silent)}."
     if chosen.safety == CHECKED and fastest.safety != CHECKED:
         return f"{lead} not all of its conditions could be checked."

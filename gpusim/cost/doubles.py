@@ -17,9 +17,8 @@ def warp_us(doubles: float, profile: Profile) -> float:
 
 def grid_us(kernel: Kernel, profile: Profile) -> float:
     """The busiest SM's time for the grid's double-precision instructions."""
-    return busiest_sm_warps(kernel.blocks, kernel.threads_per_block, profile) * warp_us(
-        counted_doubles(kernel), profile
-    )
+    warps = busiest_sm_warps(kernel.blocks, kernel.threads_per_block, profile)
+    return warps * warp_us(counted_doubles(kernel), profile)
 
 
 def slowdown(profile: Profile) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gpusim.analysis.findings import TOO_SLOW
 from gpusim.analysis.predictor import UNEXPLAINED
 from gpusim.analysis.ranking import FASTER, UNCERTAIN, Ranking, Row
-from gpusim.analysis.recommending import silent_conditions
+from gpusim.analysis.recommending import further_silent_conditions, silent_conditions
 from gpusim.errors import shorten
 from gpusim.rewrites.common.frameworks import how_to_capture
 from gpusim.rewrites.common.words import joined
@@ -80,7 +80,7 @@ def _rewrite_it(found: Ranking, row: Row) -> str:
 def _more_to_gain(found: Ranking, chosen: Row) -> str:
     """A far larger gain must not go unseen because gpusim cannot vouch for it."""
     fastest = found.rewrites[0]
-    is_unsure = set(silent_conditions(fastest)) - set(silent_conditions(chosen))
+    is_unsure = further_silent_conditions(fastest, chosen)
     if not (is_unsure and fastest.speedup and fastest.speedup >= _MUCH_FASTER * (chosen.speedup or 0)):
         return ""
     return (

@@ -12,7 +12,7 @@ from numba import cuda
 from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
-from calibration.programs.forms.plans import DEPENDENT, QUIET, Forms, Plan, graphs
+from calibration.programs.forms.plans import DEPENDENT, QUIET, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan, graphs
 from calibration.programs.forms.shared_rows import Body, SharedRows
 from calibration.programs.forms.stretches import replayed
 from calibration.programs.program import Run
@@ -119,10 +119,7 @@ class Pack(Forms):
         f"{QUIET} + graph",
         f"{QUIET} + {DEPENDENT} + graph",
         "graph-while",
-        "persistent",
-        "launcher:to=cuda + persistent",
-        "launcher:to=cupy",
-        "launcher:to=cuda",
+        *WITHOUT_NUMBAS_LAUNCHES,
         f"{QUIET} + launcher:to=cuda",
         "spread:over=warp + graph",
         "spread:over=block + graph",

@@ -11,7 +11,7 @@ from numba import cuda, float64
 from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.numba_loops import Call, Convergence, Loop, Looping, reader
 from calibration.programs.forms.packed_calls import Transfer, from_compiled_code
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, rarer_tests
+from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan, rarer_tests
 from calibration.programs.program import THREADS, Run
 from calibration.programs.scripts import bracket_truss as script
 from calibration.programs.threads import MOST_WARPS, WARP, WHOLE_WARP
@@ -125,10 +125,7 @@ class Bracket(Forms):
         "fewer-syncs:every=25",
         *rarer_tests(10, 25, 50, then=["graph", f"{DEPENDENT} + graph", "launcher:to=cuda"]),
         "graph-while",
-        "persistent",
-        "launcher:to=cuda + persistent",
-        "launcher:to=cupy",
-        "launcher:to=cuda",
+        *WITHOUT_NUMBAS_LAUNCHES,
     )
 
     def __init__(self) -> None:

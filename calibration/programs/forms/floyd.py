@@ -7,7 +7,7 @@ from numba import cuda
 
 from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.numba_loops import Call, Loop
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, graphs
+from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan, graphs
 from calibration.programs.program import Run
 from calibration.programs.scripts import floyd as script
 from calibration.runtime import as_device_function, blocks_that_fit
@@ -56,10 +56,7 @@ class Floyd(Forms):
         *graphs(10, 32, 100, SIZE),
         *graphs(10, 32, 100, after=DEPENDENT)[1:],
         "graph-while",
-        "persistent",
-        "launcher:to=cuda + persistent",
-        "launcher:to=cupy",
-        "launcher:to=cuda",
+        *WITHOUT_NUMBAS_LAUNCHES,
     )
 
     def __init__(self) -> None:

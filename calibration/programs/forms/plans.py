@@ -8,7 +8,14 @@ from typing import Any
 
 from calibration.programs.program import Problem, Program, Run, Variant
 
-DEPENDENT, QUIET = "dependent-launch", "fewer-syncs:every=0"
+DEPENDENT, QUIET, ONCE = "dependent-launch", "fewer-syncs:every=0", "allocate-once"
+# The forms that take a loop's launches away from Numba without a graph.
+WITHOUT_NUMBAS_LAUNCHES = (
+    "persistent",
+    "launcher:to=cuda + persistent",
+    "launcher:to=cupy",
+    "launcher:to=cuda",
+)
 
 
 def _parsed(text: str) -> tuple[str, dict[str, Any]]:

@@ -228,8 +228,14 @@ def host_jitter(timed: TimedPart, calls: Mapping[Node, Call], card_ns: float) ->
 
 
 def without_pauses(timed: TimedPart, card_ns: float) -> None:
-    """A pause costs nothing while the card has a backlog, so the part keeps at least the card's time."""
-    timed.time_ns -= min(timed.paused_ns, max(0.0, timed.time_ns - card_ns))
+    _shorten(timed, timed.paused_ns, card_ns)
+
+
+def _shorten(timed: TimedPart, host_ns: float, card_ns: float) -> float:
+    """Returns what the part saves. The host's time costs nothing while the card has a backlog."""
+    saved_ns = min(host_ns, max(0.0, timed.time_ns - card_ns))
+    timed.time_ns -= saved_ns
+    return saved_ns
 
 
 def without_warming_up(timed: TimedPart, calls: Mapping[Node, Call], card_ns: float) -> None:
@@ -247,5 +253,4 @@ def without_warming_up(timed: TimedPart, calls: Mapping[Node, Call], card_ns: fl
         for place in halves[0] if early_ns > late_ns else ():
             saved_ns += early_ns - late_ns
             timed.calls[place] = node, late_ns
-    saved_ns = min(saved_ns, max(0.0, timed.time_ns - card_ns))
-    timed.time_ns, timed.first_use_ns = timed.time_ns - saved_ns, timed.first_use_ns + saved_ns
+    timed.first_use_ns += _shorten(timed, saved_ns, card_ns)

@@ -64,6 +64,19 @@ def shortened(time: str, saved_us: float) -> str:
     return time_text(max(parse_us(time) / 2, parse_us(time) - saved_us))
 
 
+def launch_us(launch: Launch, workload: Workload, profile: Profile) -> float:
+    """The host's time for a launch as it was recorded, or else the launcher's part of it."""
+    kernel = workload.kernels[launch.kernel]
+    cost = kernel.launch_cost
+    return parse_us(cost) if cost else launcher_us(kernel, workload.launcher, profile)
+
+
+def recorded_costs_us(step: Copy | Readback) -> dict[str, float]:
+    """By their field."""
+    fields = ("call_cost", "return_cost")
+    return {field: parse_us(cost) for field in fields if (cost := getattr(step, field, None))}
+
+
 def _key(step: Step) -> Hashable:
     if isinstance(step, Launch):
         return step.kernel
@@ -111,13 +124,9 @@ def _added_us(recorded_us: float, factor: float) -> float:
 def _calls(steps: Steps, workload: Workload, profile: Profile) -> Iterator[_Call]:
     for step, following in pairwise([*steps, None]):
         if isinstance(step, Launch):
-            kernel = workload.kernels[step.kernel]
-            cost = kernel.launch_cost
-            time_us = parse_us(cost) if cost else launcher_us(kernel, workload.launcher, profile)
-            yield _Call(_key(step), Launch, time_us)
+            yield _Call(_key(step), Launch, launch_us(step, workload, profile))
         elif isinstance(step, Copy | Readback) and step.call_cost:
-            costs = step.call_cost, getattr(step, "return_cost", None)
-            yield _Call(_key(step), type(step), sum(map(parse_us, filter(None, costs))))
+            yield _Call(_key(step), type(step), sum(recorded_costs_us(step).values()))
         elif isinstance(step, Host) and is_allocation(step):
             yield _Call(_key(step), Host, parse_us(step.time))
         elif isinstance(step, Host) and step.issuing and isinstance(following, Graph):

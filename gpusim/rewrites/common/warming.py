@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpusim.cost.host_calls import launcher_us
 from gpusim.profiles import Profile
+from gpusim.rewrites.common.mixing import launch_us, recorded_costs_us
 from gpusim.rewrites.common.structure import Steps, map_steps
 from gpusim.units import parse_bytes, parse_us, time_text
 from gpusim.workload import Copy, Host, Launch, Readback, Repeat, Step, Workload
@@ -27,27 +27,18 @@ def with_warmer_copies(before: Workload, after: Workload, profile: Profile) -> W
     was_us, now_us = _iterations_us(before, profile), _iterations_us(after, profile)
 
     def warmer(step: Step) -> Steps:
-        if not (isinstance(step, Copy | Readback) and 0 <= now_us.get(step.at, -1) < was_us.get(step.at, 0)):
+        if not isinstance(step, Copy | Readback) or parse_bytes(step.bytes) > _SMALL_BYTES:
+            return [step]
+        if now_us.get(step.at, math.inf) >= was_us.get(step.at, 0):
             return [step]
         kind = "upload" if isinstance(step, Copy) and step.direction != "d2h" else "copy"
-        warm_us, costs_us = profile[f"{after.launcher}_{kind}"] + profile["copy_call"], _costs_us(step)
+        warm_us = profile[f"{after.launcher}_{kind}"] + profile["copy_call"]
+        costs_us = recorded_costs_us(step)
         cold_share = max(0.0, 1 - warm_us / (sum(costs_us.values()) or math.inf))
         kept = 1 - cold_share * (1 - math.sqrt(now_us[step.at] / was_us[step.at]))
         return [replace(step, **{field: time_text(cost_us * kept) for field, cost_us in costs_us.items()})]
 
-    return replace(
-        after, steps=map_steps(after.steps, lambda step: warmer(step) if _is_small(step) else [step])
-    )
-
-
-def _costs_us(step: Copy | Readback) -> dict[str, float]:
-    """The recorded ones, by their field."""
-    fields = ("call_cost", "return_cost")
-    return {field: parse_us(cost) for field in fields if (cost := getattr(step, field, None))}
-
-
-def _is_small(step: Step) -> bool:
-    return isinstance(step, Copy | Readback) and parse_bytes(step.bytes) <= _SMALL_BYTES
+    return replace(after, steps=map_steps(after.steps, warmer))
 
 
 def _iterations_us(workload: Workload, profile: Profile) -> dict[str, float]:
@@ -57,9 +48,7 @@ def _iterations_us(workload: Workload, profile: Profile) -> dict[str, float]:
         if isinstance(step, Repeat) and is_host_loop(step):
             return step.count * sum(map(time_us, step.steps))
         if isinstance(step, Launch):
-            kernel = workload.kernels[step.kernel]
-            cost = kernel.launch_cost
-            return parse_us(cost) if cost else launcher_us(kernel, workload.launcher, profile)
+            return launch_us(step, workload, profile)
         return parse_us(step.time) if isinstance(step, Host) else 0
 
     def lines(steps: Steps) -> Iterator[tuple[str, float]]:

@@ -57,7 +57,7 @@ class HostCode:
 
     def lines(self, steps: Steps, depth: int = 0, where: str = "host") -> list[str]:
         """`where` is what runs the steps: the "host", a "graph" or the "device"."""
-        steps = _folded([step for step in steps if _is_shown(step)])
+        steps = _as_written(steps)
         if turn := _one_streams_turn(steps):
             self._setup[self._say.new_streams.format(count=len(steps) // len(turn))] = None
             body = self.lines(turn, depth, where)
@@ -113,7 +113,7 @@ class HostCode:
         return say.noted("", _in_words(step))
 
     def _iteration(self, steps: Steps, depth: int, where: str) -> list[str]:
-        own = [step for step in _folded([one for one in steps if _is_shown(one)]) if isinstance(step, Launch)]
+        own = [step for step in _as_written(steps) if isinstance(step, Launch)]
         swapped = arguments.changing(own, "swap")
         swap = self._say.noted("", f"swap {arguments.arguments_of(swapped)}") if swapped else []
         return [*self.lines(steps, depth, where), *swap]
@@ -140,7 +140,7 @@ class HostCode:
     def _graph(self, graph: Graph) -> list[str]:
         say, count = self._say, 1
         own = [step for step in graph.steps if not _is_counter(step)]
-        steps = _folded([step for step in own if _is_shown(step)])
+        steps = _as_written(own)
         if len(steps) == 1 and isinstance(steps[0], Repeat) and is_host_loop(steps[0]):
             count, steps = steps[0].count, list(steps[0].steps)
         body = self._iteration(steps, count > 1, "graph")
@@ -253,6 +253,10 @@ def _outline(steps: Steps) -> list[tuple[object, ...]]:
         for step in walk(steps)
         if _is_shown(step)
     ]
+
+
+def _as_written(steps: Steps) -> list[Step]:
+    return _folded([step for step in steps if _is_shown(step)])
 
 
 def _folded(steps: Sequence[Step]) -> list[Step]:

@@ -4,7 +4,7 @@ from numba import cuda
 
 from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.numba_loops import Call
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan, graphs
+from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan, graphs
 from calibration.programs.forms.unseen.accepted import GRAPH, LAUNCHER, accept
 from calibration.programs.forms.unseen.between_readbacks import Fetch, fetcher, steps_then_fetch
 from calibration.programs.program import Run
@@ -84,10 +84,7 @@ class Alloy(Forms):
         *graphs(10),
         *graphs(10, after=DEPENDENT),
         "graph-while",
-        "persistent",
-        "launcher:to=cuda + persistent",
-        "launcher:to=cupy",
-        "launcher:to=cuda",
+        *WITHOUT_NUMBAS_LAUNCHES,
     )
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import from_launcher
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
+from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan
 from calibration.programs.forms.unseen.accepted import GRAPH, LAUNCHER, accept
 from calibration.programs.forms.unseen.between_readbacks import fetcher
 from calibration.programs.program import Run
@@ -120,10 +120,7 @@ class Flag(Forms):
         f"{DEPENDENT} + graph",
         f"fuse + {DEPENDENT} + graph",
         "graph-while",
-        "persistent",
-        "launcher:to=cuda + persistent",
-        "launcher:to=cupy",
-        "launcher:to=cuda",
+        *WITHOUT_NUMBAS_LAUNCHES,
     )
 
     def __init__(self) -> None:

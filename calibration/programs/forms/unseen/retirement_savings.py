@@ -15,7 +15,7 @@ from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call, Convergence, Loop, Looping
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
+from calibration.programs.forms.plans import DEPENDENT, ONCE, Forms, Plan
 from calibration.programs.forms.unseen.accepted import FEWER_SYNCS, LAUNCHER, SPREAD, accept
 from calibration.programs.program import THREADS, Run, blocks_for
 from calibration.programs.scripts.unseen import retirement_savings as script
@@ -24,7 +24,7 @@ from calibration.runtime import Counter, as_device_function, capture_while, set_
 from calibration.runtime.driver import Array, CudaKernel
 
 ASSETS, INCOMES, BETA, RATE = script.ASSETS, script.INCOMES, script.BETA, script.RATE
-MOST, GOAL, PRINT_EVERY, ONCE = script.MAX_ITERATIONS, script.TOLERANCE, 100, "allocate-once"
+MOST, GOAL, PRINT_EVERY = script.MAX_ITERATIONS, script.TOLERANCE, 100
 SHAPE = (math.ceil(ASSETS / 64), INCOMES), (64, 1)
 expectation, bellman, largest_change = map(
     as_device_function, (script.expectation, script.bellman, script.largest_change)

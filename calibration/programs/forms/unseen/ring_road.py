@@ -8,7 +8,7 @@ from numba import cuda
 
 from calibration.programs.cuda_c import cooperative
 from calibration.programs.forms.numba_loops import Call
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
+from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan
 from calibration.programs.forms.unseen.accepted import GRAPH, LAUNCHER, accept
 from calibration.programs.forms.unseen.between_readbacks import Fetch, fetcher, steps_then_fetch
 from calibration.programs.program import Run
@@ -92,10 +92,7 @@ class Traffic(Forms):
         f"fuse + {DEPENDENT} + graph",
         "graph-while",
         "fuse + graph-while",
-        "persistent",
-        "launcher:to=cuda + persistent",
-        "launcher:to=cupy",
-        "launcher:to=cuda",
+        *WITHOUT_NUMBAS_LAUNCHES,
     )
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from numba.cuda.random import create_xoroshiro128p_states
 from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
+from calibration.programs.forms.plans import DEPENDENT, ONCE, Forms, Plan
 from calibration.programs.forms.unseen.accepted import FEWER_SYNCS, LAUNCHER, accept
 from calibration.programs.forms.unseen.between_readbacks import fetcher
 from calibration.programs.program import Run
@@ -29,7 +29,7 @@ from calibration.runtime import (
 from calibration.runtime.driver import Array
 
 BINS, PHOTONS, MOST, TARGET = script.BINS, script.PHOTONS, script.MAX_BATCHES, script.TARGET
-SHAPE, FEWEST, ONCE = (PHOTONS // 256, 256), 21, "allocate-once"
+SHAPE, FEWEST = (PHOTONS // 256, 256), 21
 trace, tally = map(as_device_function, (script.trace, script.tally))
 # Runs some batches, and returns their histograms.
 Batches = Callable[[], Array]

@@ -13,7 +13,7 @@ from numba import cuda
 
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
-from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
+from calibration.programs.forms.plans import DEPENDENT, ONCE, Forms, Plan
 from calibration.programs.forms.shared_rows import Body, SharedRows
 from calibration.programs.forms.unseen.accepted import LAUNCHER, SPREAD, accept
 from calibration.programs.forms.unseen.between_readbacks import fetcher
@@ -25,7 +25,7 @@ POPULATION, TURBINES, DIRECTIONS = script.POPULATION, script.TURBINES, script.DI
 SIDE, RADIUS = script.SIDE, script.RADIUS
 BY_WIND = (POPULATION // 16, math.ceil(DIRECTIONS / 8)), (16, 8)
 BY_LAYOUT = math.ceil(POPULATION / 64), 64
-ONCE, ON_CARD = "allocate-once", "device-arrays"
+ON_CARD = "device-arrays"
 # Takes layouts, and returns their energies.
 Evaluate = Callable[[Array], Array]
 
