@@ -33,7 +33,8 @@ class Ranking:
     """`floor_us` is the time with all launch overhead removed and the kernels and copies as they are.
 
     `recommended` names the row to try first, or is None if none is worth the work; `why` says in a sentence what
-    decided that. `doubts` say what the ranking turns on, and what to measure.
+    decided that, and ends with `first_step` if a part of the row gains nearly as much. `doubts` say what the ranking
+    turns on, and what to measure.
     """
 
     profile: str
@@ -44,6 +45,7 @@ class Ranking:
     why: str = ""
     doubts: tuple[str, ...] = ()
     uneven_loops: tuple[UnevenLoop, ...] = ()
+    first_step: str = ""
 
 
 def possible_rows(found: Ranking) -> list[Row]:
@@ -107,8 +109,11 @@ def rank(
         what_ifs.with_warnings(judge.prediction, said),
         floor_us,
         tuple(rows),
-        *choice,
+        choice.recommended,
+        choice.why,
+        choice.doubts,
         uneven,
+        choice.first_step,
     )
 
 

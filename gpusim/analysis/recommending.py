@@ -13,7 +13,6 @@ from gpusim.rewrites.common.frameworks import FRAMEWORKS
 from gpusim.units import show_time
 from gpusim.workload import Workload
 
-START_WITH = "Start with "
 # A smaller speedup is not worth changing a program for.
 _WORTH_THE_WORK = 1.1
 # A simpler row is preferred within this ratio of the best, and a checked one within the wider one.
@@ -32,6 +31,7 @@ class Choice(NamedTuple):
     recommended: str | None
     why: str
     doubts: tuple[str, ...]
+    first_step: str = ""
 
 
 def choose(baseline: Prediction, rows: Sequence[Row], misfit: float) -> Choice:
@@ -59,8 +59,10 @@ def choose(baseline: Prediction, rows: Sequence[Row], misfit: float) -> Choice:
         key=lambda row: (_effort(workload, row), row.one_off_us + (row.time_us or 0)),
     )
     doubts += _about_validation(chosen)
-    why = _why(workload, chosen, paying[0], repaid) + _first_step(workload, chosen, repaid)
-    return Choice(chosen.name, why, tuple(doubts))
+    why = _why(workload, chosen, paying[0], repaid)
+    if first_step := _first_step(workload, chosen, repaid):
+        why += f" Start with {first_step}"
+    return Choice(chosen.name, why, tuple(doubts), first_step)
 
 
 def silent_conditions(row: Row) -> list[str]:
@@ -139,11 +141,7 @@ def _first_step(workload: Workload, chosen: Row, rows: Sequence[Row]) -> str:
         and 2 * _effort(workload, row) <= _effort(workload, chosen)
         and 1 - 1 / _speedup(row) >= _MOST_OF_THE_GAIN * (1 - 1 / _speedup(chosen))
     ]
-    return (
-        f" {START_WITH}{parts[0].name}, which alone is {_speedup(parts[0]):.3g} times as fast."
-        if parts
-        else ""
-    )
+    return f"{parts[0].name}, which alone is {_speedup(parts[0]):.3g} times as fast." if parts else ""
 
 
 def _why_none(rows: Sequence[Row], paying: Sequence[Row], beyond_misfit: Sequence[Row]) -> str:

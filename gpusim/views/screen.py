@@ -13,7 +13,6 @@ from rich.text import Text
 
 from gpusim.analysis.findings import MOVED
 from gpusim.analysis.ranking import Ranking, Row, possible_rows
-from gpusim.analysis.recommending import START_WITH
 from gpusim.errors import shorten
 from gpusim.rewrites.common.conditions import ASSUMED
 from gpusim.rewrites.common.words import joined
@@ -132,7 +131,7 @@ def _rows(found: Ranking, rows: Sequence[Row], room: _Room) -> Group | None:
     why = [found.why] if chosen and rows and rows[0] is found.rewrites[0] is not chosen else []
     notes = {
         "Why this one": why,
-        "First step": [first_step] if (first_step := found.why.partition(START_WITH)[2]) and not why else [],
+        "First step": [found.first_step] if found.first_step and not why else [],
         "Not possible": refusals[: room.refusals],
         "No clear gain": [joined(idle, most=4)] if idle and room.meanings else [],
         "Key": _meanings(rows, chosen)[: room.meanings],

@@ -156,6 +156,8 @@ def test_a_loop_of_one_numba_kernel_gets_a_graph_and_nothing_that_adds_little():
 def test_where_a_further_rewrite_adds_much_the_graph_is_named_as_the_first_step():
     found = one_numba_kernel("1.2 us")
     assert found.recommended.startswith("dependent-launch + graph") and "Start with graph" in found.why
+    assert found.first_step.startswith("graph")
+    assert f"First step {found.first_step}" in " ".join(str(found).split())
 
 
 def test_fusing_and_dependent_launches_are_tried_together():
