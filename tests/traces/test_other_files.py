@@ -68,7 +68,6 @@ def test_more_files_that_people_bring(tmp_path, content, cause):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("no_kernels", "no kernels, only copies"),
         ("failed_launch", r"1 launch failed with CUDA error 222 \(PTX too new"),
         ("few_columns", "no column GrdX"),
     ],
@@ -76,6 +75,12 @@ def test_more_files_that_people_bring(tmp_path, content, cause):
 def test_a_trace_with_nothing_to_model_is_refused_with_the_cause(name, cause):
     with pytest.raises(GpusimError, match=cause):
         read(FILES / f"{name}_cuda_gpu_trace.csv")
+
+
+def test_a_trace_of_copies_or_memsets_alone_is_read_with_a_note():
+    found = read(FILES / "no_kernels_cuda_gpu_trace.csv")
+    assert (found.summary.kernels, found.summary.memsets) == (0, 1)
+    assert any("no kernels, only copies or memsets" in note for note in found.workload.notes)
 
 
 @pytest.mark.parametrize("fault", ["backslash", "latin1", "quote"])

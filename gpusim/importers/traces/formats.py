@@ -68,7 +68,7 @@ def _read(path: Path, head: bytes, progress: Progress) -> Timeline:
 
 
 def _check_launches(timeline: Timeline) -> None:
-    """Refuses a trace in which no kernel ran, with the cause. If only some launches failed, a note says so."""
+    """Refuses a trace with no GPU work, or none from its launches. If only some failed, a note says so."""
     failures = Counter([call.result for call in timeline.calls if call.result and "Launch" in call.name])
     failed = ""
     if failures:
@@ -86,7 +86,8 @@ def _check_launches(timeline: Timeline) -> None:
             f"the trace has {launches} launches but no GPU timeline, as when hardware counters are collected"
         )
     elif timeline.operations:
-        cause = "the trace has no kernels, only copies or memsets, so there are no launches to model"
+        timeline.notes.append("The trace has no kernels, only copies or memsets.")
+        return
     else:
         cause = "the trace has no GPU work"
     raise GpusimError(f"{cause}; {_HOW_TO_RECORD[timeline.profiler]}")
