@@ -6,7 +6,7 @@ NEWEST_PYTHON := 3.14
 # Many tests start a process, which bytecode spares from compiling gpusim again. A group shares slow work in one worker.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --dist loadgroup
 QUICK_TESTS := $(addprefix tests/,analysis engine occupancy rewrites traces workload \
-	test_cli.py test_import_order.py test_invariants.py test_outputs.py test_profile_files.py)
+	test_cli.py test_import_order.py test_invariants.py test_outputs.py test_profile_files.py test_released.py)
 
 .PHONY: demo lint quick test installs bench profiles notebooks
 
