@@ -11,7 +11,6 @@ import re
 import tempfile
 from pathlib import Path
 
-import pytest
 import typer
 from typer.testing import CliRunner
 
@@ -140,13 +139,8 @@ def offered():
 
 
 def test_nothing_of_the_release_is_gone():
-    released = set(RELEASED.read_text("utf-8").splitlines()) - {"parameter dependent_block"}
+    released = set(RELEASED.read_text("utf-8").splitlines())
     assert sorted(released - offered()) == []
-
-
-@pytest.mark.xfail(reason="a profile file may hold it, but --set and with_values refuse it", strict=True)
-def test_dependent_block_is_still_a_parameter():
-    assert "dependent_block" in PARAMETERS
 
 
 if __name__ == "__main__":

@@ -176,6 +176,7 @@ _CARD = [
           stage="streams", overhead=True),
     _card("dependent_kernel", 0.7, "us", "time per empty kernel under programmatic dependent launch",
           stage="streams", overhead=True, overhead_above="empty_kernel"),
+    _card("dependent_block", 0.001, "us", "has no effect; kept for programs and profiles that name it", factor=""),
     _card("memset_setup", 1, "us", "fixed part of a memset", stage="streams"),
     _card("graph_kernel", 1, "us", "time per empty kernel in a graph",
           stage="graphs", overhead=True, overhead_above="empty_kernel"),

@@ -25,8 +25,6 @@ _WORDING = {
     "features": "a list of names in quotes",
     "machines": "tables, [[machines]], whose values are text in quotes",
 }
-# Earlier calibrations wrote these, and the model no longer reads them.
-_RETIRED = ("dependent_block",)
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
@@ -104,8 +102,6 @@ def read_profile(path: Path, based_on_it: tuple[Path, ...] = ()) -> Profile:
                 raise GpusimError(f"features: {unknown('feature', feature, FEATURES)}")
         values = dict(base.values)
         for name, entry in file.parameters.items():
-            if name in _RETIRED:
-                continue
             with located(f"parameters.{shorten(name)}"):
                 values[name] = _value(
                     name, _convert(entry if isinstance(entry, dict) else {"value": entry}, _Entry)
