@@ -57,7 +57,9 @@ def describe(value: Any) -> Argument:
         return Argument("number", int(value) if abs(value) < 2**63 else hash(value))
     if hasattr(value, "gpu_data"):
         address = value.gpu_data.device_pointer_value if value.gpu_data else 0
-        return Argument("array", address or 0, getattr(value, "alloc_size", 0), getattr(value, "shape", ()))
+        size_bytes, shape = int(getattr(value, "alloc_size", 0)), getattr(value, "shape", ())
+        strides = tuple(map(int, getattr(value, "strides", ())))  # Numba leaves NumPy's integers in them.
+        return Argument("array", address or 0, size_bytes, shape, strides=strides)
     if isinstance(value, np.ndarray):
         return Argument("host", value.__array_interface__["data"][0], value.nbytes, value.shape)
     if isinstance(value, np.void):  # Numba copies a record to the card and back, as it does an array.

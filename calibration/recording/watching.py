@@ -102,7 +102,7 @@ class _Visits:
             visit.value = magnitude(result)
         elif kind in _PLACE_OF_DATA:
             visit.value = rest = checksum(args[_PLACE_OF_DATA[kind] :][:1])
-        arguments = tuple(map(describe, _worth_describing(kind, args, result)))
+        arguments = tuple(map(describe, _worth_describing(kind, args, options, result)))
         self.budget.count((kind, visit.stack, visit.kernel), is_watched, arguments, rest)
         if is_watched:
             self._add(visit, arguments)
@@ -149,12 +149,16 @@ class _Visits:
         )
 
 
-def _worth_describing(kind: CallKind, args: tuple[Any, ...], result: Any) -> tuple[Any, ...]:
-    """A launch's arguments; else the array concerned, followed by any value that is assigned to it."""
+def _worth_describing(
+    kind: CallKind, args: tuple[Any, ...], options: dict[str, Any], result: Any
+) -> tuple[Any, ...]:
+    """A launch's arguments; else the array concerned, and then what is assigned to it or copied from the card."""
     if kind == "launch":
         return args[1:]
     if kind in ("upload", "allocate", "share"):
         return (result,)
+    if kind == "write" and hasattr(source := options.get("ary", args[1:2] and args[1]), "gpu_data"):
+        return args[0], source
     return args[:3] if kind == "assign" else args[:1] if kind in ("read", "write") else ()
 
 

@@ -17,6 +17,7 @@ from gpusim.rewrites.common.loops import (
     LoopByLoop,
     holds_varying_loop,
     is_work_loop,
+    keep_occasional_calls,
     work_loops,
 )
 from gpusim.rewrites.common.options import TIME, whole_number
@@ -69,6 +70,7 @@ def graph(workload: Workload, profile: Profile, unroll: int = 1, overhead: str |
     capture.loops.finish(bool(capture.sizes))
     if not capture.sizes:
         raise NotPossible("there is no GPU work that a graph could hold and does not hold yet")
+    keep_occasional_calls(capture.draft)
     nodes = max(capture.sizes)
     size = f"{nodes:,} node{'s' * (nodes != 1)}"
     what = f"{capture.iterations:,} iterations" if capture.iterations > 1 else "the GPU work between waits"
@@ -191,6 +193,8 @@ class _Capture:
         nodes = map_steps(stretch, lambda step: [] if isinstance(step, Host) else [step])
         self.draft.concerns(launches_in(nodes))
         nodes = list(optimizers.capturable(self.draft, nodes))
+        if stride:
+            nodes = replaying.with_moving_copies_as_kernels(self.draft, nodes, arguments.swap_period(nodes))
         captured = self._with_fixed_arguments(replaying.with_constants_on_card(self.draft, nodes), stride)
         if (size := count_nodes(captured.steps)) > MOST_NODES:
             raise NotPossible(f"a graph of {size:,} nodes is past the limit of {MOST_NODES:,}")

@@ -43,7 +43,7 @@ class Copy(Data, frozen=True):
 
     It is `constant` if it sends the same data every time, as `error[0] = 0` does. One to the host is `kept` if
     the host only keeps the data, and tests nothing. `call_cost` is the host's time in the call, in place of the
-    profile's estimate.
+    profile's estimate. One within the card lists how its source and destination differ between iterations as `changes`.
     """
 
     direction: str = field(name="copy")
@@ -55,6 +55,10 @@ class Copy(Data, frozen=True):
     constant: bool = False
     kept: bool = False
     call_cost: str | None = None
+    changes: Sequence[Change] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "changes", tuple(self.changes))
 
 
 class Memset(Data, frozen=True):

@@ -48,6 +48,14 @@ class Solver:
     @property
     def has_converged(self):
         return self.history[-1] < TOL
+    @property
+    def error(self):
+        return 0
+    @error.setter
+    def error(self, value):
+        self.step_size = 2 * value
+    def adapt(self, value):
+        self.factor = value
     def until_converged(self):
         for _ in range(20):
             self.step()
@@ -69,6 +77,60 @@ def show(value):
 USES = {
     "property": ("convergence", "Solver().until_converged()"),
     "flag_after_a_return": (None, "Solver().until_done()"),
+    "setter": (
+        "steers",
+        """
+        solver = Solver()
+        for _ in range(20):
+            solver.error = error()
+            scale[4, 64](v, solver.step_size)
+        """,
+    ),
+    "method_by_its_name": (
+        "steers",
+        """
+        solver, event = Solver(), "adapt"
+        for _ in range(20):
+            getattr(solver, event)(error())
+            scale[4, 64](v, solver.factor)
+        """,
+    ),
+    "time_left": (
+        None,
+        """
+        now = 0
+        while 0.999 - now > 1e-12:
+            now += error()
+        """,
+    ),
+    "counted_down": (
+        None,
+        """
+        left = 0.999
+        while left > 1e-12:
+            left -= error()
+        """,
+    ),
+    "height": (
+        "test",
+        """
+        fall = cuda.jit(lambda height: height.__isub__(0.03))
+        while u[0] > 1e-6:
+            fall[4, 64](u)
+        """,
+    ),
+    "patience": (
+        None,
+        """
+        best, worse = 9, 0
+        while worse < 3:
+            loss = error()
+            if loss < best - 1e-2:
+                best = loss
+            else:
+                worse += 1
+        """,
+    ),
     "closure": (
         "convergence",
         """

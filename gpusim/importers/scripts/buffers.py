@@ -71,6 +71,8 @@ class Buffers:
         if event.visit.kind in ("upload", "allocate", "share"):
             targets = getattr(self.code.parent(node), "targets", None)
             return short_text(targets[0] if targets else _sent(node))
+        if position and isinstance(node, ast.Call):  # the source of a copy
+            return short_text([*node.args, *(one.value for one in node.keywords), node][0])
         method = getattr(node, "func", None)
         return short_text(method.value if isinstance(method, ast.Attribute) else node)
 

@@ -330,6 +330,7 @@ class Builder:
             or is_rewritten_unseen
             or self.threads_share
             or self.later.differ_in(first)
+            or slot in self.host_use.overlapping
         )
 
     def _buffer(self, event: Event) -> str:
@@ -383,6 +384,7 @@ class Builder:
                 is_constant,
                 use == "output",
                 _time(call_ns),
+                self._moves(slot) if operation.kind == "d2d" else (),
             )
         free = Readback(size_bytes, operation.pinned, call_cost=_time(0), return_cost=_time(0))
         host_ns = max(0.0, call_ns - self.idle_ns(free))
@@ -391,6 +393,15 @@ class Builder:
         return Readback(
             size_bytes, operation.pinned, stream, at, buffer, use, _time(leading_ns), _time(return_ns)
         )
+
+    def _moves(self, slot: Slot) -> list[Change]:
+        """How a copy within the card differs between iterations. An allocation is a step of its own."""
+        first = slot.events[0]
+        if first.visit.kind == "api":
+            return [Change("unknown")]
+        steered, later = self.host_use.steered_arguments(slot), self.later.of(first)
+        changes = changes_of(slot, self.buffers, (), steered, lambda _: False, later)
+        return [change for change in changes if change.how != "new"]
 
     def _other(self, slot: Slot, action: Action, stream: str, at: str) -> Step:
         match action.kind:

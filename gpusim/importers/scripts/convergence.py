@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from itertools import pairwise
 
 from gpusim.importers.scripts.changes import is_counter
 from gpusim.importers.scripts.variables import Variables, called_name
@@ -12,7 +13,8 @@ _TOLERANCES_NAME = re.compile(r"tol|eps|conv", re.IGNORECASE)
 _LARGEST_TOLERANCE = 1e-2
 # What is left of a value that has fallen at all, and of one that can only be an error.
 _FALL, _STEEP_FALL = 0.5, 1e-4
-_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_TELLING_STEPS, _EVEN_PACE = 6, 0.999
+ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
 def ending_of(bounds: Set[str], seen: Sequence[float]) -> str | None:
@@ -20,6 +22,8 @@ def ending_of(bounds: Set[str], seen: Sequence[float]) -> str | None:
     if len(seen) > 2 and is_counter(seen):
         return "test"
     left = seen[-1] / max(seen) if len(seen) > 1 and max(seen) else 1
+    if left and _falls_through_zero(seen):
+        return "test"
     if _TOLERANCE in bounds or not left:
         return "convergence"
     if _ZERO in bounds and left < 1:  # It changed its sign.
@@ -27,19 +31,51 @@ def ending_of(bounds: Set[str], seen: Sequence[float]) -> str | None:
     return "convergence" if left <= _STEEP_FALL else None if bounds or left <= _FALL else "test"
 
 
+def _falls_through_zero(seen: Sequence[float]) -> bool:
+    """An error falls in ever smaller steps, unlike a height. The last value may have changed its sign."""
+    steps = [before - after for before, after in pairwise(seen[-_TELLING_STEPS - 2 : -1])]
+    keeps_pace = all(0 < _EVEN_PACE * before <= after for before, after in pairwise(steps))
+    return len(steps) == _TELLING_STEPS and keeps_pace and seen[-2] < 2 * steps[-1]
+
+
+def margins_in(statements: Iterable[ast.AST], holds_it: Callable[..., bool]) -> Iterator[ast.expr]:
+    """The variables that are given what is left up to some limit, as in `left = end - time` and `left -= step`."""
+    for statement in statements:
+        match statement:
+            case ast.AugAssign(op=ast.Sub(), target=target):
+                yield target
+            case ast.Assign(targets=targets, value=value) if _is_margin(value, holds_it):
+                yield from targets
+
+
+def _is_margin(value: ast.expr, holds_it: Callable[..., bool]) -> bool:
+    """A difference from a fixed number passes through zero, so that a small bound on it is no tolerance."""
+    is_difference = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Sub)
+    return is_difference and sum(map(holds_it, ast.iter_child_nodes(value))) == 1
+
+
 def bounds_in(
-    expressions: Iterable[ast.AST], holds_it: Callable[..., bool], variables: Variables, goes_on_if_true: bool
+    expressions: Iterable[ast.AST],
+    holds_it: Callable[..., bool],
+    variables: Variables,
+    margins: Set[Hashable],
+    goes_on_if_true: bool,
 ) -> Iterator[str]:
     """The kind of each number that a value must get below."""
     for node in (one for part in expressions for one in ast.walk(part)):
         if called_name(node) in ("allclose", "isclose") and holds_it(node):
             yield _TOLERANCE
-        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], _ORDERINGS):
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ORDERINGS):
             is_left_smaller = isinstance(node.ops[0], ast.Lt | ast.LtE) != goes_on_if_true
             smaller, bound = [node.left, node.comparators[0]][:: 1 if is_left_smaller else -1]
             # A framework's comparison is itself the readback.
             is_whole = holds_it(node) and not holds_it(bound) and is_left_smaller
-            if holds_it(smaller) or is_whole:
+            is_margin = variables.variable(smaller) in margins or any(
+                _is_margin(one, holds_it) for one in (smaller, bound)
+            )
+            if holds_it(smaller) and is_margin:
+                yield _LEVEL
+            elif holds_it(smaller) or is_whole:
                 kind = _kind(bound, variables)
                 yield _TOLERANCE if kind == _ZERO and _is_magnitude(smaller, variables) else kind
 

@@ -321,6 +321,9 @@ def _about_irregular_work(builder: Builder) -> Iterator[str]:
     host_use, at = builder.host_use, builder.code.at
     if skipped := [slot.events[0] for slot in builder.uses if slot.is_skipped]:
         yield f"Some iterations skip the call at {at(skipped[0].path.position.node)}; a rewrite must skip it too."
+    if views := [slot.events[0] for slot in builder.uses if slot in host_use.overlapping]:
+        where = at(views[0].path.position.node)
+        yield f"A host array at {where} overlaps another; on the GPU, both must be views of one array."
     if host_use.callback:
         yield f"The callback at {at(host_use.callback)} must stay outside any graph, and still follow its own launches."
     if builder.threads_share:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 from statistics import median_low
 
 from gpusim.importers.scripts.events import Event
@@ -169,7 +169,12 @@ def _fold_alike(alike: Sequence[Item], outer_runs: int, times_run: float) -> lis
             is_frequent = bool(body) and count < _LEAST_INNER_COUNT * times
             is_apart = any(places[key] != places[keys[0]] for key in keys)
             is_skipped = (is_frequent and not uneven.isdisjoint(keys)) or (is_apart and not body)
-            body, count = [*inner, *_marked(folded(keys, times), is_skipped)], times
+            # One that opens the loop's first iteration comes before each stretch of the usual calls.
+            leading = keys[: len(list(takewhile(keys.__contains__, shapes[0])))] if inner else []
+            before, after = (
+                _marked(folded(some, times), is_skipped) for some in (leading, keys[len(leading) :])
+            )
+            body, count = [*before, *inner, *after], times
         else:
             for key in keys:
                 (first if key in shapes[0] else last).append(

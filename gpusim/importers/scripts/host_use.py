@@ -1,14 +1,16 @@
 """What the host does with the card's results, for each step that brings some back."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import combinations, takewhile
 
 from gpusim.importers.scripts.events import Event
 from gpusim.importers.scripts.folding import Slot
 from gpusim.importers.scripts.paths import Position
 from gpusim.importers.scripts.readbacks import Flow, Follower
-from gpusim.importers.scripts.source import Code, Node
+from gpusim.importers.scripts.source import LOOPS, Code, Node
 from gpusim.importers.scripts.variables import called_name
 
 _COLLECTING = ("append", "appendleft", "extend", "insert", "put")
@@ -51,7 +53,7 @@ class HostUse:
         return self._by_clock[loops]
 
     def is_collected(self, slot: Slot, position: int) -> bool:
-        """Whether the script may put a launch's array in a list or the like, and so need it after the iteration."""
+        """Whether the script may put a launch's array in a list or set it aside, and so need it after the iteration."""
         event, variables = slot.events[0], self.follower.variables
         given = getattr(event.path.position.node, "args", ()) if event.number >= 0 else ()
         aliases = variables.aliases(given[position]) if len(given) == len(event.arguments) else set()
@@ -71,7 +73,27 @@ class HostUse:
                     found.append(value)
                 case ast.ListComp(elt=value) | ast.DictComp(value=value):
                     found.append(value)
+                case ast.Assign(value=ast.Name() | ast.Attribute() | ast.Tuple() as value):
+                    found += [value] * self._is_conditional(node)
+                case ast.Assign(value=ast.IfExp() as value):
+                    found.append(value)
         return found
+
+    def _is_conditional(self, statement: ast.AST) -> bool:
+        """Whether an iteration of its loop, or a call of its function, may pass a statement by."""
+        around = takewhile(lambda one: not isinstance(one, LOOPS), self.code.around(statement))
+        return any(isinstance(one, ast.If | ast.Match) for one in around)
+
+    @cached_property
+    def overlapping(self) -> set[Slot]:
+        """The launches that take a part of a host array, of which a launch takes another part that overlaps it."""
+        users: dict[tuple[int, int], set[Slot]] = defaultdict(set)
+        for slot in (slot for slot in self._given if slot.events[0].number >= 0):
+            for one in set(slot.events[0].arguments) & set(slot.events[-1].arguments):
+                if one.kind == "host" and len(slot.events) > 1:
+                    users[int(one.value), int(one.value) + one.size_bytes].add(slot)
+        pairs = ((one, other) for one, other in combinations(sorted(users), 2) if other[0] < one[1])
+        return {slot for pair in pairs for span in pair for slot in users[span]}
 
     def test_of(self, node: Node) -> Slot | None:
         """The readback whose value a piece of source works on, if that serves to end the loop and steers nothing."""

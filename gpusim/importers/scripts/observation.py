@@ -44,6 +44,7 @@ class Argument(Struct, frozen=True, array_like=True, gc=False):
     size_bytes: int = 0
     shape: tuple[int, ...] = ()
     name: str = ""
+    strides: tuple[int, ...] = ()
 
 
 class Visit(Struct, array_like=True, gc=False):

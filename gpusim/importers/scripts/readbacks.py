@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import pairwise
 
-from gpusim.importers.scripts.convergence import bounds_in, ending_of
+from gpusim.importers.scripts.convergence import bounds_in, ending_of, margins_in
 from gpusim.importers.scripts.events import Event
 from gpusim.importers.scripts.source import COMPREHENSIONS, FUNCTIONS, Code
 from gpusim.importers.scripts.variables import Variables, called_name
@@ -136,6 +136,10 @@ class _Trace:
             self._judge(statement)
         return self.flow
 
+    @cached_property
+    def _margins(self) -> set[Hashable]:
+        return set(map(self.variables.variable, margins_in(self.flow.statements, self.holds_it)))
+
     def _spread(self, statement: ast.AST) -> None:
         self.flow.statements.add(statement)
         is_governed = statement in self.governed
@@ -155,7 +159,7 @@ class _Trace:
             elif (
                 isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and type(node.ctx) is not ast.Load
             ):
-                self.reached.add(self.variables.variable(node))
+                self.reached.update([self.variables.variable(node)], self.variables.set_through(node))
                 if isinstance(node, ast.Subscript) or isinstance(statement, ast.AugAssign):
                     self.reached |= self.variables.aliases(node)
             elif isinstance(node, ast.Call) and node is not self.frames[-1]:
@@ -197,7 +201,7 @@ class _Trace:
                 self._judge_expression(node)
             if not isinstance(statement, ast.Assert):
                 goes_on = isinstance(statement, ast.While)
-                flow.bounds.update(bounds_in(header, self.holds_it, self.variables, goes_on))
+                flow.bounds.update(bounds_in(header, self.holds_it, self.variables, self._margins, goes_on))
         if isinstance(statement, ast.Raise | ast.Assert) or any(
             called_name(one) in _EXITS for part in header for one in ast.walk(part)
         ):

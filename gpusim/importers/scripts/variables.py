@@ -4,6 +4,7 @@ Order is ignored, and an attribute is known by its name alone. So an answer may 
 """
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping
 from functools import cache
@@ -70,8 +71,13 @@ class Variables:
         ]
         self._properties: dict[str, set[ast.AST]] = defaultdict(set)
         for method in methods:
-            if any("property" in ast.unparse(one) for one in method.decorator_list):
+            if any(re.search(r"property|\.setter", ast.unparse(one)) for one in method.decorator_list):
                 self._properties[method.name].add(method)
+        # `getattr` may give any method whose name those files have as a string.
+        texts = {
+            one.value for file in near for one in ast.walk(code.tree(file)) if isinstance(one, ast.Constant)
+        }
+        self._spelt_methods = {one.name for one in methods if one.name in texts}
         self._functions_of = cache(self._functions_held_by)
         for _ in range(_ROUNDS):
             for node in nodes:
@@ -138,6 +144,11 @@ class Variables:
                 for one in every if is_rest else [given] if given else unpacked:
                     yield from [((function, parameter.arg), one)] * (parameter.arg != "self")
 
+    def set_through(self, target: ast.AST) -> list[Hashable]:
+        """The parameters that an assignment to a property fills."""
+        setters = (one for one in self.callees(target) if isinstance(one, FUNCTIONS))
+        return [(setter, one.arg) for setter in setters for one in _parameters(setter)[1:]]
+
     def holders(self, node: ast.AST | None) -> Iterator[Hashable]:
         """The variables whose objects an expression may be, hold or be a view of."""
         parts: Iterable[ast.AST | None] = ()
@@ -167,6 +178,10 @@ class Variables:
                 owner = getattr(function, "value", None)
                 is_method = owner is not None and not self.is_library(owner)
                 parts = [owner] if is_method else [*given, *(one.value for one in node.keywords)]
+            case ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant(value=str(name)), *_]):
+                yield ".", name
+            case ast.Call(func=ast.Name(id="getattr")):
+                yield from ((".", name) for name in self._spelt_methods)
             case ast.Call():
                 yield node
                 yield from (("result", one) for one in self._callees.get(node, ()))

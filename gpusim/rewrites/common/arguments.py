@@ -9,7 +9,7 @@ from gpusim.rewrites.common import frameworks
 from gpusim.rewrites.common.structure import Steps, launches_in, map_steps
 from gpusim.rewrites.common.words import joined, listed, named, place
 from gpusim.units import parse_bytes
-from gpusim.workload import Change, Host, Launch, Step, Workload
+from gpusim.workload import Change, Copy, Host, Launch, Step, Workload
 from gpusim.workload.steps import distinct, launched_in
 
 Changing = list[tuple[Launch, Change]]
@@ -37,7 +37,12 @@ def changing(steps: Steps, *ways: str) -> Changing:
 
 
 def changes_are_known(steps: Steps) -> bool:
-    return all(launch.changes is not None for launch in launches_in(steps)) and not changing(steps, "unknown")
+    copies = (step for step in distinct(steps) if type(step) is Copy)
+    return (
+        all(launch.changes is not None for launch in launches_in(steps))
+        and not changing(steps, "unknown")
+        and not any(change.how == "unknown" for copy in copies for change in copy.changes)
+    )
 
 
 def arguments_of(found: Changing) -> str:

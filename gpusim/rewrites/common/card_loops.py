@@ -13,6 +13,7 @@ from gpusim.rewrites.common.loops import (
     MOST_WRITTEN_OUT,
     LoopByLoop,
     holds_varying_loop,
+    keep_occasional_calls,
     require_loops,
     work_loops,
 )
@@ -22,6 +23,7 @@ from gpusim.rewrites.common.structure import (
     Steps,
     count_nodes,
     holds_wait,
+    launches_in,
     map_steps,
     on_stream,
     repeated,
@@ -81,6 +83,7 @@ class Move:
         loops = LoopByLoop(self.draft, attempt)
         steps = loops.changed(self.workload.steps)
         loops.finish(bool(moved))
+        keep_occasional_calls(self.draft)
         return self.draft.outcome(text, merger.finish(steps))
 
     def _body(self, loop: Repeat) -> tuple[list[Step], list[Step]]:
@@ -107,6 +110,7 @@ class Move:
         self.draft.check(
             f"the host needs nothing from {of_what} but whether to go on", is_known and not unknown
         )
+        self._keep_tests_in_place(loop)
         fetches: list[Step] = []
 
         def on_card(step: Step, purpose: str) -> Steps:
@@ -128,10 +132,24 @@ class Move:
             return [self.draft.moving("reduce", size_bytes, 8, step.stream)]
 
         body = replaying.with_constants_on_card(self.draft, waits.with_waits(loop, on_card))
+        body = replaying.with_moving_copies_as_kernels(self.draft, body)
         for step in walk(body):
             if isinstance(step, Readback):
                 raise NotPossible(f"{named(step)} is in an inner loop that the host drives")
         return map_steps(body, lambda step: [] if isinstance(step, Host | Sync) else [step]), fetches
+
+    def _keep_tests_in_place(self, loop: Repeat) -> None:
+        """The card makes its test at the end of an iteration. One at the start is the same but for the first time."""
+        for test in waits.waits_for(loop, "convergence", "test"):
+            position = loop.steps.index(test)
+            later = launches_in(loop.steps[position:])
+            if later and launches_in(loop.steps[:position]):
+                legal_form = f"once the test has ended the loop, skip {named(later[0])} and what follows"
+                self.draft.mend(
+                    "the test ends an iteration",
+                    f"{named(test)} comes in the middle of an iteration",
+                    legal_form,
+                )
 
     def _own_work(self, loop: Repeat) -> list[Step]:
         """The program's own work on the host, which goes on beside the loop on the card."""

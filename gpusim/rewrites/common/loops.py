@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from gpusim.errors import NotPossible
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.structure import Steps, count_nodes, holds_card_work
-from gpusim.rewrites.common.words import named
-from gpusim.workload import Repeat, Step, Workload
+from gpusim.rewrites.common.words import joined, named
+from gpusim.workload import Copy, Launch, Memset, Readback, Repeat, Step, Workload
 from gpusim.workload.steps import is_host_loop, walk
 
 # An inner loop with more nodes than this is rewritten by itself, not written out as a part of the loop around it.
@@ -79,3 +79,25 @@ class LoopByLoop:
 
 def holds_varying_loop(steps: Steps) -> bool:
     return any(isinstance(step, Repeat) and step.varies for step in walk(steps))
+
+
+def occasional_calls(steps: Steps) -> list[Step]:
+    """Those that a loop makes only now and then, and whose iteration matters to the results.
+
+    A study writes such a loop as two, one inside the other, with the same place in the source.
+    """
+    return [
+        step
+        for loop in work_loops(steps)
+        if loop.at and any(isinstance(step, Repeat) and step.at == loop.at for step in loop.steps)
+        for step in loop.steps
+        if isinstance(step, Launch | Copy | Memset) or (isinstance(step, Readback) and step.use == "output")
+        if step.at
+    ]
+
+
+def keep_occasional_calls(draft: Draft) -> None:
+    """A workload knows how often such calls come, but not in which iterations."""
+    if calls := list(dict.fromkeys(map(named, occasional_calls(draft.workload.steps)))):
+        legal_form = f"keep {joined(calls, most=2)} in the same iterations as now"
+        draft.mend("every iteration makes the same calls", "some calls come only now and then", legal_form)

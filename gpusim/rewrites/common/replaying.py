@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
+from gpusim.errors import NotPossible
 from gpusim.rewrites.common.arguments import is_allocation
 from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.structure import Steps, map_steps
 from gpusim.rewrites.common.words import named, place
 from gpusim.units import parse_bytes, parse_us
-from gpusim.workload import Copy, Host, Readback, Repeat, Step
+from gpusim.workload import Copy, Host, Readback, Repeat, Step, Use
 from gpusim.workload.steps import counted, distinct
 
 # A constant up to this size is written by one thread; a larger one is copied from a spare on the card.
@@ -34,6 +35,33 @@ def with_constants_on_card(draft: Draft, steps: Steps) -> list[Step]:
         return [Copy("d2d", size_bytes, stream=step.stream, at=step.at)]
 
     return map_steps(steps, on_card)
+
+
+def with_moving_copies_as_kernels(draft: Draft, steps: Steps, period: int = 1) -> list[Step]:
+    """A copy that is replayed keeps its addresses, but a kernel can work out other ones.
+
+    Swaps do no harm if they come round within the `period` of iterations that are captured anyway.
+    """
+
+    def as_kernel(step: Step) -> Steps:
+        if not isinstance(step, Copy):
+            return [step]
+        if any(one.how == "shape" for one in step.changes):
+            raise NotPossible(f"{named(step)} changes its size between iterations")
+        moves = [
+            one for one in step.changes if one.how != "unknown" and (one.how != "swap" or period % one.period)
+        ]
+        if not moves:
+            return [step]
+        because = f"{named(step)} has other addresses in each iteration"
+        draft.mend("each copy keeps its addresses", because, f"let a kernel make the copy{place(step)}")
+        size_bytes = parse_bytes(step.bytes)
+        uses = [Use(one.argument, size_bytes, size_bytes) for one in step.changes]
+        kernel = draft.moving("copy", size_bytes, size_bytes, step.stream)
+        draft.concerns([step])
+        return [replace(kernel, at=step.at, uses=uses, changes=step.changes)]
+
+    return map_steps(steps, as_kernel)
 
 
 def host_copies(steps: Steps) -> list[Copy]:

@@ -13,7 +13,7 @@ from gpusim.rewrites.common.loops import is_work_loop, work_loops
 from gpusim.rewrites.common.structure import Steps, is_wait, map_once, repeated
 from gpusim.rewrites.common.words import joined, named, place
 from gpusim.units import parse_bytes
-from gpusim.workload import Copy, Host, Readback, Repeat, Step, Sync, Wait
+from gpusim.workload import Copy, Host, Readback, Repeat, Step, Sync, Wait, Workload
 from gpusim.workload.steps import streams_of, walk
 
 # A wait's purpose is a readback's `use`, or one of these two.
@@ -114,7 +114,7 @@ def allow_further_iterations(draft: Draft, loop: Repeat, every: int) -> int:
         differ = "results differ by at most about its tolerance" + " for each of them" * (every > 2)
         draft.check(f"{further}: {tests} tests convergence, so {differ}", True)
     if loop.bounded and every <= loop.count:
-        draft.assume("the loop still stops at the end of its range, with no further iterations")
+        draft.assume("the loop still stops at its limit, with no further iterations")
         return loop.count
     if count > loop.count:
         draft.assume(f"the loop runs {count:,} iterations instead of {loop.count:,}")
@@ -144,6 +144,8 @@ def thinned(draft: Draft, loop: Repeat, every: int) -> list[Step]:
         for step in outputs
         if isinstance(step, Readback) and can_be_deferred(step)
     }
+    if gone := [*syncs, *put_off, *(tests if every != 1 else ())]:
+        _keep_order_without(draft, loop, gone)
     after = [step for _, fetch in put_off.values() for step in fetch]
 
     def body(*kept: str) -> list[Step]:
@@ -179,11 +181,14 @@ def _allow_no_test(draft: Draft, loop: Repeat) -> None:
     draft.check(f"the iteration count is known, and nothing needs {waits}", False, silent=True)
 
 
-def _allow_no_syncs(draft: Draft, loop: Repeat, syncs: Steps) -> None:
-    """A sync may also keep streams in order, or tell the host that it can refill a buffer."""
-    workload, steps, which = draft.workload, list(walk(loop.steps)), joined(map(named, syncs))
-    for step in filter(is_allocation, steps if is_trace(workload) else ()):
-        raise NotPossible(f"the loop frees memory{place(step)}, which syncs; apply allocate-once first")
+def _is_vouched_for(workload: Workload, loop: Repeat) -> bool:
+    """Only an author's word counts here: recordings call a loop independent by its work on the card."""
+    return loop.independent and not (workload.profiled or workload.observed)
+
+
+def _keep_order_without(draft: Draft, loop: Repeat, gone: Steps) -> None:
+    """Any wait may also keep streams in order, or tell the host that it can refill a buffer."""
+    workload, steps, which = draft.workload, list(walk(loop.steps)), joined(map(named, gone))
     if len(streams_of(loop.steps)) > 1:
         needs = needs_between_streams(workload, loop.steps)
         if needs and not any(isinstance(step, Wait) for step in steps):
@@ -194,18 +199,22 @@ def _allow_no_syncs(draft: Draft, loop: Repeat, syncs: Steps) -> None:
         for step in steps
         if isinstance(step, Copy) and step.direction == "h2d" and step.pinned and not step.constant
     ]
-    # Only an author's word counts here: recordings call a loop independent by its work on the card.
-    is_vouched_for = loop.independent and not (workload.profiled or workload.observed)
-    if uploads and not is_vouched_for:
+    if uploads and not _is_vouched_for(workload, loop):
         draft.check(
             f"the host does not refill the source of {named(uploads[0])} too early", False, silent=True
         )
+
+
+def _allow_no_syncs(draft: Draft, loop: Repeat, syncs: Steps) -> None:
+    workload, steps, which = draft.workload, list(walk(loop.steps)), joined(map(named, syncs))
+    for step in filter(is_allocation, steps if is_trace(workload) else ()):
+        raise NotPossible(f"the loop frees memory{place(step)}, which syncs; apply allocate-once first")
     text = f"the host needs no result at {which}"
     if kept := [step for step in steps if isinstance(step, Copy) and step.kept and step.pinned]:
         draft.mend(text, f"{named(kept[0])} is output", _OWN_PLACES)
     else:
         is_known = workload.observed or (changes_are_known(loop.steps) and not is_trace(workload))
-        draft.check(text, is_vouched_for or is_known)
+        draft.check(text, _is_vouched_for(workload, loop) or is_known)
     if workload.launcher == "torch":
         _copy_without_blocking(draft, steps, syncs)
 

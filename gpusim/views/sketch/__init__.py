@@ -19,7 +19,10 @@ from gpusim.views.sketch.kernel_code import merged_kernels
 from gpusim.workload import Host, Launch, Readback, Repeat, Sync, Workload
 
 RUNTIME = "calibration.runtime"
-CAPTION = "It will not run as it is: grid, block and the dots stand for what you have now."
+CAPTION = (
+    "It will not run as it is: grid, block and the dots stand for what you have now. The counts are those of this "
+    "run, so keep your own loops' limits and tests."
+)
 _PATTERNS = Path(__file__).with_name("patterns.toml")
 _RUNTIME_NAMES = re.compile(
     r"(?<![\w.])(?:capture|capture_while|set_condition|Counter|RawLaunches|NativeLoop|wait_for_previous_kernel"

@@ -40,13 +40,15 @@ class Dialect:
     block_barrier: str = "cuda.syncthreads()"
     grid_barrier: str = "cuda.cg.this_grid().sync()"
 
+    def remark(self, note: str) -> list[str]:
+        return [f"{self.comment} {one}" for one in textwrap.wrap(note, _WIDTH, break_on_hyphens=False)]
+
     def noted(self, code: str, note: str) -> list[str]:
         """Lines of code, with a comment beside or above the first. With no code, the comment stands for it."""
         first, *rest = (code or self.nothing).split("\n")
         note = shorten(note, _LONGEST_NOTE)
         if len(first + note) > _WIDTH and " " in note:
-            above = textwrap.wrap(note, _WIDTH, break_on_hyphens=False)
-            return [*(f"{self.comment} {one}" for one in above), *filter(None, [first]), *rest]
+            return [*self.remark(note), *filter(None, [first]), *rest]
         return [f"{first}  {self.comment} {note}".lstrip() if note else first, *rest]
 
     def block(self, heading: str, body: Sequence[str], note: str = "") -> list[str]:

@@ -6,6 +6,7 @@ from itertools import groupby, takewhile
 from msgspec.structs import replace
 
 from gpusim.rewrites.common import arguments
+from gpusim.rewrites.common.loops import occasional_calls
 from gpusim.rewrites.common.structure import Steps, launches_in
 from gpusim.rewrites.common.waits import holds_test
 from gpusim.rewrites.common.words import listed, named, place
@@ -32,7 +33,11 @@ _MOST_STATEMENTS, _MOST_ORDERS = 40, 4
 _OPERATIONS = "your operations"
 _INDICES = "ijkmn"
 _COUNTER_KERNEL = "advance counter"
-_HELPERS = {"set": "in place of the host's copy of a constant", "log": "adds the output to a log on the GPU"}
+_HELPERS = {
+    "set": "in place of the host's copy of a constant",
+    "log": "adds the output to a log on the GPU",
+    "copy": "in place of a copy within the GPU",
+}
 _COPIES = {"h2d": "to the GPU", "d2h": "to the host", "d2d": "within the GPU"}
 _READBACK_USES = {"convergence": "test it, and break", "test": "test it, and break"}
 
@@ -53,7 +58,16 @@ class HostCode:
         count = len(list(takewhile(lambda step: isinstance(step, Host), self._after.steps)))
         first, steps = self.lines(self._after.steps[:count]), self.lines(self._after.steps[count:])
         setup = [one for code in self._setup for one in code.split("\n")]
-        return [*first, *setup, *[""] * bool(setup), *self._definitions, *steps]
+        return [*self._about_counts(), *first, *setup, *[""] * bool(setup), *self._definitions, *steps]
+
+    def _about_counts(self) -> list[str]:
+        if not (places := [getattr(call, "at", "") for call in occasional_calls(self._before.steps)]):
+            return []
+        note = (
+            f"The counts are averages. Keep the calls at {wording.places(places)} in the same iterations as now, "
+            "with shorter stretches before the first and after the last if need be."
+        )
+        return [*self._say.remark(note), ""]
 
     def lines(self, steps: Steps, depth: int = 0, where: str = "host") -> list[str]:
         """`where` is what runs the steps: the "host", a "graph" or the "device"."""
@@ -104,13 +118,19 @@ class HostCode:
                 note = step.at + ": a break also skips any iterations that are left over" * step.bounded
                 return say.block(heading, self._iteration(step.steps, depth + 1, where), note)
             case Readback(buffer=buffer) if buffer or step.use in _READBACK_USES:
-                name = names.identifier(buffer or "result")
+                name = names.identifier(self._as_read(buffer) or "result")
                 code = say.readback.format(buffer=name, stream=_stream(step.stream))
                 return say.noted(code, ": ".join(filter(None, [step.at, _READBACK_USES.get(step.use or "")])))
             case Sync(event=False):
                 target = MAIN_STREAM if step.target == WHOLE_DEVICE else step.target
                 return say.noted(say.sync.format(stream=_stream(target)), step.at)
         return say.noted("", _in_words(step))
+
+    def _as_read(self, buffer: str) -> str:
+        """Swapped buffers have their first iteration's names, which need not be those that the script reads them by."""
+        swaps = arguments.changing(self._before.steps, "swap")
+        launch = next((launch for launch, change in swaps if change.argument == buffer), None)
+        return " or ".join(dict.fromkeys(change.argument for one, change in swaps if one is launch)) or buffer
 
     def _iteration(self, steps: Steps, depth: int, where: str) -> list[str]:
         own = [step for step in _as_written(steps) if isinstance(step, Launch)]
@@ -249,7 +269,7 @@ def _in_words(step: Step) -> str:
 def _outline(steps: Steps) -> list[tuple[object, ...]]:
     """What tells steps apart in code, whichever their streams."""
     return [
-        (type(step), getattr(step, "kernel", ""), getattr(step, "at", ""))
+        (type(step), getattr(step, "kernel", ""), getattr(step, "at", ""), getattr(step, "count", 1))
         for step in walk(steps)
         if _is_shown(step)
     ]

@@ -46,7 +46,7 @@ def _merged(name: str, kernel: Kernel, stages: list[Launch], say: Dialect) -> li
     if len(kernel.stages) > len(stages):
         body += say.noted("", "and so on")
     if kernel.passes > 1:
-        body += say.noted("", "the loop's test and swaps, if it has any")
+        body += say.noted("", "any test and swaps, each where your loop has it")
         body = say.block(say.loop.format(index="i", count=kernel.passes), body)
     parameters = ", ".join([*names.buffers(stages), "*others" if say is NUMBA else "..."])
     bodies = dict.fromkeys(

@@ -1,0 +1,158 @@
+"""Loops in which a detail decides whether a rewrite keeps the results."""
+
+import pytest
+
+import gpusim
+from gpusim import Copy, Launch, Readback, Repeat
+from gpusim.errors import NotPossible
+from gpusim.views.sketch import sketch
+from gpusim.workload import Change
+from gpusim.workload.steps import launch_counts
+from tests.recording.toy_studies import checked, of_kind, outline, studied
+
+pytestmark = pytest.mark.usefixtures("toy_card")
+
+
+def changes(workload, rewrite):
+    return " ".join(gpusim.predict(workload, rewrite=rewrite).changes)
+
+
+def sketched(workload, name):
+    return sketch(workload, next(row for row in gpusim.compare(workload).rewrites if row.name == name))
+
+
+@pytest.mark.parametrize("copy", ["v.copy_to_device(table[i])", "table[i].copy_to_device(u)"])
+def test_a_copy_whose_address_moves_is_replayed_as_a_kernel_with_a_counter(copy):
+    workload = studied(f"""
+        table = cuda.device_array((50, 8))
+        for i in range(50):
+            {copy}
+            relax[4, 64](v, u)
+    """)
+    assert of_kind(workload, Copy)[0].changes == (Change("counter", "table"),)
+    for rewrite in ("graph", "graph-while", "persistent"):
+        assert "let a kernel make the copy at app.py:22; work out table from" in changes(workload, rewrite)
+
+
+def test_a_copy_between_the_same_arrays_stays_a_copy():
+    workload = studied("for i in range(50):\n    v.copy_to_device(u)\n    relax[4, 64](v, u)")
+    assert of_kind(gpusim.predict(workload, rewrite="graph").workload, Copy) == of_kind(workload, Copy)
+
+
+def test_a_copy_whose_size_changes_cannot_be_replayed():
+    workload = studied("for i in range(1, 9):\n    v[:i].copy_to_device(u[:i])\n    relax[4, 64](v, u)")
+    with pytest.raises(NotPossible, match=":21 changes its size"):
+        changes(workload, "graph")
+
+
+def test_views_that_differ_only_in_their_strides_are_other_arguments():
+    workload = studied("""
+        table = cuda.device_array(400)
+        for i in range(1, 50):
+            scale[4, 64](table[: 8 * i : i], 1)
+    """)
+    assert of_kind(workload, Launch)[0].changes == (Change("shape", "table"),)
+
+
+@pytest.mark.parametrize(
+    ("statement", "how"),
+    [("if i == 7: best = out", "computed"), ("best = out if i == 7 else v", "computed"), ("pass", "new")],
+)
+def test_a_new_buffer_that_is_sometimes_set_aside_outlives_its_iteration(statement, how):
+    workload = studied(f"""
+        if __name__ == "__main__":
+            for i in range(20):
+                out = cuda.device_array(8)
+                same = out
+                relax[4, 64](u, same)
+                {statement}
+    """)
+    assert [change.how for change in of_kind(workload, Launch)[0].changes] == [how]
+
+
+@pytest.mark.parametrize(("second", "is_safe"), [("table[4:12]", False), ("table[8:]", True)])
+def test_host_arrays_that_overlap_cannot_be_converted_one_by_one(second, is_safe):
+    workload = studied(f"""
+        table = np.ones(16)
+        first, second = table[:8], {second}
+        for i in range(20):
+            relax[4, 64](first, first)
+            relax[4, 64](second, second)
+    """)
+    assert ("device-arrays" in checked(workload)) == is_safe
+    assert any("overlaps another" in note for note in workload.notes) != is_safe
+
+
+def test_a_readback_may_be_the_only_wait_before_the_host_refills_an_upload():
+    workload = studied("""
+        table, stream, log = cuda.pinned_array(8), cuda.stream(), []
+        for i in range(50):
+            table[:] = i
+            v.copy_to_device(table, stream=stream)
+            relax[4, 64, stream](v, u)
+            log.append(u[0])
+    """)
+    conditions = gpusim.predict(workload, rewrite="fewer-syncs:every=0").conditions
+    assert any(one.silent and "refill" in one.text for one in conditions)
+
+
+def test_a_loop_that_met_its_own_limit_gets_no_further_iterations():
+    workload = studied("""
+        error, step = 1, 0
+        while error > 1e-30 and step < 25:
+            relax[4, 64](u, u)
+            error, step = u[0], step + 1
+    """)
+    after = gpusim.predict(workload, rewrite="fewer-syncs:every=10").workload
+    assert launch_counts(after.steps).total() == 25
+
+
+def test_an_occasional_call_that_opens_the_loop_stays_first_and_must_keep_its_iterations():
+    workload = studied("""
+        for i in range(200):
+            if i % 10 == 0:
+                scale[4, 64](u, 2)
+            relax[4, 64](u, v)
+    """)
+    assert outline(workload.steps) == [(20, ["scale", (10, ["relax"])])]
+    for rewrite in ("graph", "graph-while"):
+        assert "keep scale at app.py:22 in the same iterations" in changes(workload, rewrite)
+    assert "The counts are averages" in sketched(workload, "graph")
+
+
+def test_nested_loops_have_no_occasional_calls():
+    workload = studied("""
+        for i in range(20):
+            scale[4, 64](u, 2)
+            for j in range(30):
+                relax[4, 64](u, v)
+    """)
+    assert len(of_kind(workload, Repeat)) == 2 and "same iterations" not in changes(workload, "graph")
+
+
+@pytest.mark.parametrize(("last", "is_in_the_middle"), [("scale[4, 64](v, 2)", True), ("pass", False)])
+def test_what_follows_a_test_must_be_skipped_on_the_card_too(last, is_in_the_middle):
+    workload = studied(f"""
+        for i in range(100):
+            relax[4, 64](u, u)
+            if u[0] < 1e-8:
+                break
+            {last}
+    """)
+    assert ("skip scale at app.py:24" in changes(workload, "graph-while")) == is_in_the_middle
+
+
+def test_the_sketch_keeps_the_shorter_graph_for_what_is_left_over():
+    code = sketched(studied("for i in range(137):\n    relax[4, 64](u, v)"), "graph:unroll=32")
+    assert "for i in range(4):" in code and "launches(9)" in code
+
+
+def test_the_sketch_does_not_choose_between_swapped_buffers_for_a_readback():
+    workload = studied("""
+        for i in range(200):
+            relax[4, 64](u, v)
+            u, v = v, u
+            if i % 50 == 0:
+                print(u.copy_to_host())
+    """)
+    assert of_kind(workload, Readback) and "u_or_v.copy_to_host" in sketched(workload, "graph")
