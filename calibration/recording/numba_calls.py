@@ -61,7 +61,8 @@ def describe(value: Any) -> Argument:
         strides = tuple(map(int, getattr(value, "strides", ())))  # Numba leaves NumPy's integers in them.
         return Argument("array", address or 0, size_bytes, shape, strides=strides)
     if isinstance(value, np.ndarray):
-        return Argument("host", value.__array_interface__["data"][0], value.nbytes, value.shape)
+        address = value.__array_interface__["data"][0]
+        return Argument("host", address, value.nbytes, value.shape, strides=value.strides)
     if isinstance(value, np.void):  # Numba copies a record to the card and back, as it does an array.
         return Argument("host", id(value), value.nbytes)
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":

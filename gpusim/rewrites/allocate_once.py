@@ -68,12 +68,17 @@ def _hoisted(draft: Draft, loop: Repeat) -> Steps:
     }
     # A new buffer that is read before anything has written it is the one that the iteration before made.
     carried = names & (carried_buffers(loop.steps) | (used - written))
+    period = max((change.period for _, change in fresh), default=2)
+    carried |= {change.argument for _, change in fresh if change.period > 2}
     if kept := arguments.arrays_among(arguments.changing(loop.steps, "computed")):
         legal_form = f"make each {arguments.arguments_of(kept)} that you keep a row of one array"
         draft.mend(_SHORT_LIVED, arguments.described(kept), legal_form)
     if carried:
         because = f"an iteration takes over {listed(sorted(carried))} from the one before"
-        draft.mend(_SHORT_LIVED, because, "make two of each, and swap them")
+        legal_form = (
+            "make two of each, and swap them" if period == 2 else f"make {period} of each, and rotate them"
+        )
+        draft.mend(_SHORT_LIVED, because, legal_form)
     elif not kept:
         draft.check(_SHORT_LIVED, bool(names) and names <= used)
     if resized := arguments.changing(loop.steps, "shape"):
@@ -85,11 +90,13 @@ def _hoisted(draft: Draft, loop: Repeat) -> Steps:
         if not (isinstance(step, Launch) and step.changes):
             return [] if arguments.is_allocation(step) else [step]
         swaps = [
-            Change("swap", change.argument) for change in step.changes if change.how == "new" and carried
+            Change("swap", change.argument, period)
+            for change in step.changes
+            if change.how == "new" and carried
         ]
         return [replace(step, changes=[*(change for change in step.changes if change.how != "new"), *swaps])]
 
-    return [*allocations * (2 if carried else 1), *map_steps([loop], reused)]
+    return [*allocations * (period if carried else 1), *map_steps([loop], reused)]
 
 
 ALLOCATE_ONCE = Rewrite(

@@ -192,10 +192,10 @@ class _Capture:
 
         nodes = map_steps(stretch, lambda step: [] if isinstance(step, Host) else [step])
         self.draft.concerns(launches_in(nodes))
-        nodes = list(optimizers.capturable(self.draft, nodes))
+        nodes = replaying.with_constants_on_card(self.draft, list(optimizers.capturable(self.draft, nodes)))
         if stride:
             nodes = replaying.with_moving_copies_as_kernels(self.draft, nodes, arguments.swap_period(nodes))
-        captured = self._with_fixed_arguments(replaying.with_constants_on_card(self.draft, nodes), stride)
+        captured = self._with_fixed_arguments(nodes, stride)
         if (size := count_nodes(captured.steps)) > MOST_NODES:
             raise NotPossible(f"a graph of {size:,} nodes is past the limit of {MOST_NODES:,}")
         self.sizes.append(size)

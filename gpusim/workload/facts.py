@@ -39,7 +39,7 @@ class Change(Data, frozen=True):
     - "computed": one that the host works out in some other way, with no result from the card;
     - "readback": one that the host works out from a value that it read back;
     - "swap": buffers that are swapped or rotated, in a cycle of `period` iterations;
-    - "new": a buffer that was allocated in this iteration;
+    - "new": a buffer that the loop allocates. If later iterations need it, `period` of them are in use at a time;
     - "touched": an array in the host's memory that the host reads or writes between launches;
     - "grid" or "shape": the size of the launch, or of an array;
     - "unknown": there may be more than the list says.

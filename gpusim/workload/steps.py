@@ -43,7 +43,8 @@ class Copy(Data, frozen=True):
 
     It is `constant` if it sends the same data every time, as `error[0] = 0` does. One to the host is `kept` if
     the host only keeps the data, and tests nothing. `call_cost` is the host's time in the call, in place of the
-    profile's estimate. One within the card lists how its source and destination differ between iterations as `changes`.
+    profile's estimate. `changes` says how its addresses on the card differ between iterations, if it is constant or
+    within the card.
     """
 
     direction: str = field(name="copy")
@@ -77,6 +78,7 @@ class Readback(Data, frozen=True):
     - "steers": it chooses the work that follows, or that work's arguments;
     - "output": it only prints or keeps it.
 
+    A test is `kept` if the host also stores or adds up the data of each iteration.
     `call_cost` and `return_cost` are the host's times before and after the wait, in place of the profile's estimates.
     """
 
@@ -88,6 +90,7 @@ class Readback(Data, frozen=True):
     use: str | None = None
     call_cost: str | None = None
     return_cost: str | None = None
+    kept: bool = False
 
 
 class Sync(Data, frozen=True):

@@ -131,6 +131,42 @@ USES = {
                 worse += 1
         """,
     ),
+    "end_time": (
+        None,
+        """
+        now = 0
+        while abs(now - (1 - 2**-10)) > 1e-9:
+            now += error()
+        """,
+    ),
+    "not_a_number": ("test", "for _ in range(30):\n    if np.isnan(error()): break"),
+    "count_steers": (
+        "test",
+        """
+        for count in range(20):
+            if error() < TOL: break
+        for _ in range(count):
+            scale[4, 64](v, 1)
+        """,
+    ),
+    "counters_name_used_again": (
+        "convergence",
+        """
+        for count in range(20):
+            if error() < TOL: break
+        print(count)
+        for count in range(20):
+            scale[4, 64](v, count)
+        """,
+    ),
+    "substeps": (
+        "steers",
+        """
+        for _ in range(20):
+            for _ in range(3 if error() > TOL else 5):
+                scale[4, 64](v, 1)
+        """,
+    ),
     "closure": (
         "convergence",
         """

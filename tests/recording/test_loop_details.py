@@ -70,7 +70,9 @@ def test_a_new_buffer_that_is_sometimes_set_aside_outlives_its_iteration(stateme
     assert [change.how for change in of_kind(workload, Launch)[0].changes] == [how]
 
 
-@pytest.mark.parametrize(("second", "is_safe"), [("table[4:12]", False), ("table[8:]", True)])
+@pytest.mark.parametrize(
+    ("second", "is_safe"), [("table[4:12]", False), ("table[:8].reshape(2, 4)", False), ("table[8:]", True)]
+)
 def test_host_arrays_that_overlap_cannot_be_converted_one_by_one(second, is_safe):
     workload = studied(f"""
         table = np.ones(16)
@@ -156,3 +158,81 @@ def test_the_sketch_does_not_choose_between_swapped_buffers_for_a_readback():
                 print(u.copy_to_host())
     """)
     assert of_kind(workload, Readback) and "u_or_v.copy_to_host" in sketched(workload, "graph")
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_kept"),
+    [
+        ("history.append(error)", True),
+        ("table[i] = error", True),
+        ("total += error", True),
+        ("print(error)", False),
+        ("total = 0; total += error", False),
+    ],
+)
+def test_a_tested_value_that_is_also_kept_is_logged_on_the_card(statement, is_kept):
+    workload = studied(f"""
+        history, table, total = [], np.zeros(100), 0
+        for i in range(100):
+            relax[4, 64](u, u)
+            error = u[0]
+            {statement}
+            if error < 1e-8:
+                history.append(error)
+                break
+        history.append(error)
+    """)
+    for rewrite in ("fewer-syncs:every=9", "graph-while", ["fewer-syncs:every=9", "graph-while"]):
+        after = gpusim.predict(workload, rewrite=rewrite).workload
+        assert launch_counts(after.steps)["log", None] == 27 * is_kept
+
+
+def test_frames_that_are_saved_behind_a_test_keep_the_loop_on_the_host():
+    workload = studied("""
+        field = cuda.to_device(np.ones(1000))
+        for i in range(30):
+            relax[4, 64](field, field)
+            frame = field.copy_to_host()
+            if np.isnan(frame).any():
+                break
+            np.save(f"frame{i}.npy", frame)
+    """)
+    assert "graph" in (safe := checked(workload))
+    assert not safe & {"persistent", "graph-while", "fewer-syncs"}
+
+
+@pytest.mark.parametrize(
+    "ending", ["if u[0] < 1e-8: return u.copy_to_host()", "if u[0] < 1e-8 and v[0] < 2: break"]
+)
+def test_a_readback_on_the_way_out_of_a_loop_does_not_make_its_test_steer(ending):
+    workload = studied(f"""
+        def solve():
+            for i in range(100):
+                relax[4, 64](u, u)
+                {ending}
+        solve()
+    """)
+    assert of_kind(workload, Readback)[0].use == "convergence"
+
+
+def test_three_time_levels_need_three_buffers():
+    workload = studied("""
+        older = u
+        for i in range(30):
+            new = cuda.device_array(8)
+            relax[4, 64](u, new)
+            relax[4, 64](older, new)
+            older, u = u, new
+    """)
+    assert "make 3 of each" in changes(workload, "allocate-once")
+    assert "capture 3 graphs" in changes(workload, ["allocate-once", "graph"])
+
+
+def test_a_constant_that_goes_to_rotating_buffers_needs_a_graph_for_each():
+    workload = studied("""
+        zeros, buffers = np.zeros(8), [cuda.device_array(8) for _ in range(3)]
+        for i in range(30):
+            buffers[i % 3].copy_to_device(zeros)
+            scale[4, 64](u, 2)
+    """)
+    assert "capture 3 graphs" in changes(workload, "graph")

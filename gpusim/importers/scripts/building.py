@@ -164,7 +164,15 @@ class Builder:
             if isinstance(step, Copy):
                 use = use_of(flow, [])  # The data had not arrived when the call returned.
                 step = Readback(
-                    step.bytes, True, step.stream, step.at, step.buffer, use, step.call_cost, _time(return_ns)
+                    step.bytes,
+                    True,
+                    step.stream,
+                    step.at,
+                    step.buffer,
+                    use,
+                    step.call_cost,
+                    _time(return_ns),
+                    flow.kept and use != "output",
                 )
             yield self._with_hidden_reads(step)
         yield from (*self._own_work(sync, "before"), *self._own_work(sync, "after"))
@@ -355,7 +363,15 @@ class Builder:
         first, cost = slot.events[0], _time(self._mean_ns(slot, "call_ns"))
         is_constant = self._sends_the_same(slot)
         yield Copy(
-            "h2d", _ASSIGNED_BYTES, False, stream, at, self._buffer(first), is_constant, call_cost=cost
+            "h2d",
+            _ASSIGNED_BYTES,
+            False,
+            stream,
+            at,
+            self._buffer(first),
+            is_constant,
+            call_cost=cost,
+            changes=self._moves(slot) if is_constant else (),
         )
         if action.operations[0].grid > (1, 1, 1) and first.arguments:
             yield Memset(first.arguments[0].size_bytes, stream, at)
@@ -384,18 +400,27 @@ class Builder:
                 is_constant,
                 use == "output",
                 _time(call_ns),
-                self._moves(slot) if operation.kind == "d2d" else (),
+                self._moves(slot) if operation.kind == "d2d" or is_constant else (),
             )
+        is_kept = flow is not None and flow.kept and use != "output"
         free = Readback(size_bytes, operation.pinned, call_cost=_time(0), return_cost=_time(0))
         host_ns = max(0.0, call_ns - self.idle_ns(free))
         leading_ns = min(host_ns, self._mean_ns(slot, "leading_ns") + 1e3 * self.profile["copy_call"])
         return_ns = host_ns - leading_ns + self._mean_ns(slot, "trailing_ns") + self._testing_ns(slot)
         return Readback(
-            size_bytes, operation.pinned, stream, at, buffer, use, _time(leading_ns), _time(return_ns)
+            size_bytes,
+            operation.pinned,
+            stream,
+            at,
+            buffer,
+            use,
+            _time(leading_ns),
+            _time(return_ns),
+            is_kept,
         )
 
     def _moves(self, slot: Slot) -> list[Change]:
-        """How a copy within the card differs between iterations. An allocation is a step of its own."""
+        """How a copy's addresses on the card differ between iterations. An allocation is a step of its own."""
         first = slot.events[0]
         if first.visit.kind == "api":
             return [Change("unknown")]

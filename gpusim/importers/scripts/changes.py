@@ -47,7 +47,8 @@ def changes_of(
         elif len(set(zip(values, held, strict=True))) == 1:
             continue
         elif argument.kind == "array" and _are_new(held, events):
-            changes.append(Change("computed" if is_collected(position) else "new", name))
+            is_kept = is_collected(position)
+            changes.append(Change("computed", name) if is_kept else Change("new", name, _alive(held, events)))
         elif not is_steered and (period := _period(values, slot.runs)):
             changes.append(Change("swap", name, period))
             if len(set(zip(values, held, strict=True))) > period:  # Each run of the loop has others.
@@ -82,6 +83,12 @@ def _are_new(held: Sequence[Buffer | None], events: Sequence[Event]) -> bool:
     return is_each_used_once and all(
         _is_allocated_since(one, events[0]) for one in in_turn[2:] or in_turn[1:]
     )
+
+
+def _alive(held: Sequence[Buffer | None], events: Sequence[Event]) -> int:
+    """How many buffers must take turns in place of new ones: all that were used since the last was allocated."""
+    since = {one for one, event in zip(held, events, strict=True) if not _is_allocated_since(held[-1], event)}
+    return max(2, len(since))
 
 
 def _is_allocated_since(buffer: Buffer | None, event: Event) -> bool:

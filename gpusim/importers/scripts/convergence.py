@@ -8,7 +8,7 @@ from itertools import pairwise
 from gpusim.importers.scripts.changes import is_counter
 from gpusim.importers.scripts.variables import Variables, called_name
 
-_TOLERANCE, _ZERO, _LEVEL = "tolerance", "zero", "level"
+_TOLERANCE, _ZERO, _LEVEL, _FINITE = "tolerance", "zero", "level", "finite"
 _TOLERANCES_NAME = re.compile(r"tol|eps|conv", re.IGNORECASE)
 _LARGEST_TOLERANCE = 1e-2
 # What is left of a value that has fallen at all, and of one that can only be an error.
@@ -19,7 +19,7 @@ ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 def ending_of(bounds: Set[str], seen: Sequence[float]) -> str | None:
     """The `use` of a value that ends its loop, given its magnitudes. None if it may as well be an event's time."""
-    if len(seen) > 2 and is_counter(seen):
+    if bounds == {_FINITE} or (len(seen) > 2 and is_counter(seen)):
         return "test"
     left = seen[-1] / max(seen) if len(seen) > 1 and max(seen) else 1
     if left and _falls_through_zero(seen):
@@ -39,13 +39,10 @@ def _falls_through_zero(seen: Sequence[float]) -> bool:
 
 
 def margins_in(statements: Iterable[ast.AST], holds_it: Callable[..., bool]) -> Iterator[ast.expr]:
-    """The variables that are given what is left up to some limit, as in `left = end - time` and `left -= step`."""
+    """The variables that are given what is left up to some limit, as in `left = end - time`."""
     for statement in statements:
-        match statement:
-            case ast.AugAssign(op=ast.Sub(), target=target):
-                yield target
-            case ast.Assign(targets=targets, value=value) if _is_margin(value, holds_it):
-                yield from targets
+        if isinstance(statement, ast.Assign) and _is_margin(statement.value, holds_it):
+            yield from statement.targets
 
 
 def _is_margin(value: ast.expr, holds_it: Callable[..., bool]) -> bool:
@@ -64,13 +61,15 @@ def bounds_in(
     """The kind of each number that a value must get below."""
     for node in (one for part in expressions for one in ast.walk(part)):
         if called_name(node) in ("allclose", "isclose") and holds_it(node):
-            yield _TOLERANCE
+            yield _LEVEL if _reads_any(node, margins, variables) else _TOLERANCE
+        elif called_name(node) in ("isnan", "isinf", "isfinite") and holds_it(node):
+            yield _FINITE
         elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ORDERINGS):
             is_left_smaller = isinstance(node.ops[0], ast.Lt | ast.LtE) != goes_on_if_true
             smaller, bound = [node.left, node.comparators[0]][:: 1 if is_left_smaller else -1]
             # A framework's comparison is itself the readback.
             is_whole = holds_it(node) and not holds_it(bound) and is_left_smaller
-            is_margin = variables.variable(smaller) in margins or any(
+            is_margin = _reads_any(smaller, margins, variables) or any(
                 _is_margin(one, holds_it) for one in (smaller, bound)
             )
             if holds_it(smaller) and is_margin:
@@ -78,6 +77,16 @@ def bounds_in(
             elif holds_it(smaller) or is_whole:
                 kind = _kind(bound, variables)
                 yield _TOLERANCE if kind == _ZERO and _is_magnitude(smaller, variables) else kind
+
+
+def _reads_any(value: ast.AST, wanted: Set[Hashable], variables: Variables) -> bool:
+    """A divisor does not count, as in `term / total`."""
+    parts = (
+        [value.left]
+        if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Div)
+        else ast.iter_child_nodes(value)
+    )
+    return variables.variable(value) in wanted or any(_reads_any(one, wanted, variables) for one in parts)
 
 
 def _is_magnitude(value: ast.expr, variables: Variables) -> bool:

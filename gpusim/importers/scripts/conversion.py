@@ -312,9 +312,9 @@ def _notes(observation: Observation, builder: Builder, is_timed: bool) -> Iterat
     yield from _about_irregular_work(builder)
     yield from builder.later.notes([slot.events[0] for slot in builder.uses])
     for slot, flow in builder.host_use.flows.items():
-        if flow.ends and flow.kept and not flow.steers:
+        if flow.ends and flow.shown and not flow.steers:
             at = builder.code.at(slot.events[0].path.position.node)
-            yield f"The value that is read back at {at} is also printed or kept; with fewer tests, so are fewer values."
+            yield f"The value that is read back at {at} is also printed; fewer readbacks print fewer values."
 
 
 def _about_irregular_work(builder: Builder) -> Iterator[str]:

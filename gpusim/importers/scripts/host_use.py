@@ -86,12 +86,12 @@ class HostUse:
 
     @cached_property
     def overlapping(self) -> set[Slot]:
-        """The launches that take a part of a host array, of which a launch takes another part that overlaps it."""
-        users: dict[tuple[int, int], set[Slot]] = defaultdict(set)
+        """The launches that take a view of a host array, where a launch takes another view that overlaps it."""
+        users: dict[tuple[int, int, tuple[int, ...]], set[Slot]] = defaultdict(set)
         for slot in (slot for slot in self._given if slot.events[0].number >= 0):
             for one in set(slot.events[0].arguments) & set(slot.events[-1].arguments):
                 if one.kind == "host" and len(slot.events) > 1:
-                    users[int(one.value), int(one.value) + one.size_bytes].add(slot)
+                    users[int(one.value), int(one.value) + one.size_bytes, one.strides].add(slot)
         pairs = ((one, other) for one, other in combinations(sorted(users), 2) if other[0] < one[1])
         return {slot for pair in pairs for span in pair for slot in users[span]}
 
@@ -104,7 +104,8 @@ class HostUse:
         first, last = slot.events[0], slot.events[-1]
         call, given = first.path.position, first.expressions
         steered: set[int] = set()
-        for readback, flow in self._results.items():
+        counts = ((readback, flow.count) for readback, flow in self.flows.items() if flow.count)
+        for readback, flow in (*self._results.items(), *counts):
             if not any(first.start_ns < read.start_ns < last.start_ns for read in readback.events):
                 continue
             if not flow.steers.isdisjoint(call.callers if given else call.frames):

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from gpusim.importers.scripts.convergence import bounds_in, ending_of, margins_in
 from gpusim.importers.scripts.events import Event
+from gpusim.importers.scripts.keeping import is_shown, is_stored, totals_in
 from gpusim.importers.scripts.source import COMPREHENSIONS, FUNCTIONS, Code
 from gpusim.importers.scripts.variables import Variables, called_name
 
@@ -16,6 +17,7 @@ _STOP_EARLY = ("any", "all", "next", "takewhile", "dropwhile")
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "default_timer", "timer", "now")
 # Library functions that fill their first argument.
 _FILLING = ("copyto", "put", "putmask", "place", "fill_diagonal", "at", "heappush", "insort", "setattr")
+_READING = ("copy_to_host", "cpu", "item", "copy")
 
 
 @dataclass
@@ -23,7 +25,8 @@ class Flow:
     """Where a value goes: into the calls that it `steers` by those `arguments`, and through other `statements`.
 
     It `ends` the loop that it is read in, or `ends_other` than that one. `bounds` are the kinds of number that it
-    is compared with. It is `kept` if every iteration also prints or stores it.
+    is compared with. That loop may also print it (`shown`), or store it or add it up (`kept`). `count` is the flow
+    of the number of iterations after which it ends the loop.
     """
 
     steers: set[ast.AST] = field(default_factory=set)
@@ -32,7 +35,9 @@ class Flow:
     bounds: set[str] = field(default_factory=set)
     ends: bool = False
     ends_other: bool = False
+    shown: bool = False
     kept: bool = False
+    count: "Flow | None" = None
 
 
 def use_of(flow: Flow, values: Sequence[float | None]) -> str | None:
@@ -41,6 +46,8 @@ def use_of(flow: Flow, values: Sequence[float | None]) -> str | None:
         return "steers"
     if not flow.ends:
         return "test" if flow.ends_other else "output"
+    if flow.count and flow.count.steers:
+        return "test"
     return ending_of(flow.bounds, [value for value in values if value is not None])
 
 
@@ -61,7 +68,10 @@ class Follower:
         trace = _Trace(self, event, [event.path.position.node])
         for array in filled:
             trace.fill(array)
-        return trace.run()
+        flow = trace.run()
+        if flow.ends and not flow.steers:
+            flow.count = _Trace(self, event, ()).run_from_counters()
+        return flow
 
     def follow_clocks(self, event: Event) -> Flow:
         """The flow of every time that the script reads, as seen from the loops that the event is in."""
@@ -134,11 +144,45 @@ class _Trace:
                     self._spread(statement)
         for statement in self.flow.statements:
             self._judge(statement)
+        always = [one for one in self._in_loop - self.governed if self.holds_it(*_header(one))]
+        self.flow.shown = any(map(is_shown, always))
+        self.flow.kept = bool(self._totals) or any(
+            is_stored(one, self.holds_it, self.variables) and getattr(one, "value", None) not in self.frames
+            for one in always
+        )
         return self.flow
+
+    def run_from_counters(self) -> Flow:
+        """Follows the variables that count the innermost loop's iterations, outside any loop that sets them."""
+        loop = self.loops[-1]
+        totals = totals_in(self._in_loop, self.variables)
+        counters = {variable for one, variable in totals.items() if isinstance(one.value, ast.Constant)}
+        counters |= self._indices(loop)
+        alike = (one for one in self.statements if one is loop or not counters.isdisjoint(self._indices(one)))
+        inside = {inner for one in alike for inner in _statements(one)} | self._in_loop
+        self.statements = [one for one in self.statements if one not in inside]
+        self.reached = counters
+        return self.run()
+
+    def _indices(self, loop: ast.AST) -> set[Hashable]:
+        return set(self.variables.holders(loop.target)) if isinstance(loop, ast.For) else set()
+
+    @cached_property
+    def _in_loop(self) -> set[ast.AST]:
+        """The statements that an iteration of the innermost loop may run."""
+        return {one for root in self.variables.reached(self.loops[-1:]) for one in _statements(root)}
+
+    @cached_property
+    def _totals(self) -> set[Hashable]:
+        """The variables in which the loop adds the value up."""
+        totals = totals_in(self._in_loop, self.variables).items()
+        return {variable for one, variable in totals if one not in self.governed and self.holds_it(one.value)}
 
     @cached_property
     def _margins(self) -> set[Hashable]:
-        return set(map(self.variables.variable, margins_in(self.flow.statements, self.holds_it)))
+        return self._totals | set(
+            map(self.variables.variable, margins_in(self.flow.statements, self.holds_it))
+        )
 
     def _spread(self, statement: ast.AST) -> None:
         self.flow.statements.add(statement)
@@ -185,7 +229,7 @@ class _Trace:
             return
         filled = [one.value for one in call.keywords if one.arg == "out"]
         filled += call.args[:1] if called_name(call) in _FILLING else []
-        if isinstance(call.func, ast.Attribute):
+        if isinstance(call.func, ast.Attribute) and call.func.attr not in _READING:
             owner = call.func.value
             filled += (
                 [] if self.variables.is_library(owner) or getattr(owner, "id", "") == "self" else [owner]
@@ -215,13 +259,9 @@ class _Trace:
             flow.ends_other |= statement is not self.loops[-1]
         elif is_tested and isinstance(statement, ast.If | ast.Match | ast.For | ast.While):
             is_its_source = any(one in self.frames for part in header for one in ast.walk(part))
-            if not (isinstance(statement, ast.For) and is_its_source) and self._chooses_work(statement):
+            gives_values = isinstance(statement, ast.For) and called_name(statement.iter) != "range"
+            if not (gives_values and is_its_source) and self._chooses_work(statement):
                 flow.steers.add(statement)
-        elif isinstance(statement, ast.Expr) and statement.value not in self.frames:
-            is_always = not any(isinstance(one, ast.If) for one in self.code.around(statement))
-            flow.kept |= (
-                is_always and statement not in self.governed and not self.variables.callees(header[0])
-            )
 
     def _judge_expression(self, node: ast.AST) -> None:
         flow, parts = self.flow, list(ast.iter_child_nodes(node))
@@ -233,7 +273,7 @@ class _Trace:
             deciding = parts[1:-1] if isinstance(node, ast.BoolOp) else getattr(node, "generators", parts[:1])
             chosen = (one for part in parts if part not in deciding[:1] for one in ast.walk(part))
             if self.holds_it(*deciding) and any(
-                self._is_work(one) and one not in self.frames for one in chosen
+                (one in self.follower.calls or _is_launch(one)) and one not in self.frames for one in chosen
             ):
                 flow.steers.add(node)
         elif called_name(node) in _STOP_EARLY and self.holds_it(node):
@@ -261,8 +301,7 @@ class _Trace:
         return [one for one in inside if one not in around and self.code.runs_before(statement, one)]
 
     def _is_work(self, node: ast.AST) -> bool:
-        """A launch counts even if this input never led to it."""
-        return node in self.follower.holding or isinstance(getattr(node, "func", None), ast.Subscript)
+        return node in self.follower.holding or _is_launch(node)
 
     def _chooses_work(self, statement: ast.If | ast.Match | ast.For | ast.While) -> bool:
         """Work in a branch that leaves the loop does not count."""
@@ -286,6 +325,11 @@ class _Trace:
             and not any(one in self.loops[-1:] for one in ast.walk(statement))
             and not all(any(map(self._leaves, handler.body)) for handler in statement.handlers)
         )
+
+
+def _is_launch(node: ast.AST) -> bool:
+    """One counts even if this input never led to it."""
+    return isinstance(getattr(node, "func", None), ast.Subscript)
 
 
 def _device_arrays(event: Event) -> list[ast.AST]:

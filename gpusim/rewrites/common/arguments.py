@@ -27,6 +27,7 @@ _VERBS = {
     "grid": ("changes between iterations", "change between iterations"),
     "shape": ("changes its shape between iterations", "change their shapes between iterations"),
 }
+_CYCLING = ("takes a few values in turn", "take a few values in turn")
 
 
 def changing(steps: Steps, *ways: str) -> Changing:
@@ -61,7 +62,9 @@ def described(found: Changing) -> str:
             for launch, change in found
             if change.how == how and launch is launches[0]
         }
-        return f"{listed(names)} of {named(launches[0])} {_VERBS[how][len(names) > 1]}"
+        uses = launches[0].uses
+        are_numbers = how == "swap" and uses and not any(use.buffer in names for use in uses)
+        return f"{listed(names)} of {named(launches[0])} {(_CYCLING if are_numbers else _VERBS[how])[len(names) > 1]}"
 
     return joined(map(clause, dict.fromkeys(change.how for _, change in found)), most=2)
 

@@ -123,13 +123,15 @@ class Move:
                     raise NotPossible(f"{named(step)} takes {show_size(size_bytes)} of output to the host")
                 fetches.extend(fetch)
                 return [logged]
+            log, fetch = waits.logged(self.draft, step, loop.count)
+            fetches.extend(fetch)
             if size_bytes <= _LARGEST_TESTED_BYTES:
-                return []
+                return log
             because = f"{named(step)} holds {show_size(size_bytes)}"
             self.draft.mend(
                 "the test is of one value", because, "let a further kernel reduce what the host tested"
             )
-            return [self.draft.moving("reduce", size_bytes, 8, step.stream)]
+            return [*log, self.draft.moving("reduce", size_bytes, 8, step.stream)]
 
         body = replaying.with_constants_on_card(self.draft, waits.with_waits(loop, on_card))
         body = replaying.with_moving_copies_as_kernels(self.draft, body)

@@ -8,7 +8,7 @@ from gpusim.rewrites.common.draft import Draft
 from gpusim.rewrites.common.structure import Steps, map_steps
 from gpusim.rewrites.common.words import named, place
 from gpusim.units import parse_bytes, parse_us
-from gpusim.workload import Copy, Host, Readback, Repeat, Step, Use
+from gpusim.workload import Copy, Host, Launch, Readback, Repeat, Step, Use
 from gpusim.workload.steps import counted, distinct
 
 # A constant up to this size is written by one thread; a larger one is copied from a spare on the card.
@@ -30,9 +30,13 @@ def with_constants_on_card(draft: Draft, steps: Steps) -> list[Step]:
         draft.concerns([step])
         if size_bytes <= _LARGEST_SET_BYTES:
             draft.mend(text, because, f"replace the copy{place(step)} by a tiny kernel")
-            return [draft.moving("set", 0, size_bytes, step.stream)]
+            return [
+                _as_kernel(draft, step, "set", 0)
+                if step.changes
+                else draft.moving("set", 0, size_bytes, step.stream)
+            ]
         draft.mend(text, because, f"make the copy{place(step)} from a second buffer on the card")
-        return [Copy("d2d", size_bytes, stream=step.stream, at=step.at)]
+        return [Copy("d2d", size_bytes, stream=step.stream, at=step.at, changes=step.changes)]
 
     return map_steps(steps, on_card)
 
@@ -55,13 +59,17 @@ def with_moving_copies_as_kernels(draft: Draft, steps: Steps, period: int = 1) -
             return [step]
         because = f"{named(step)} has other addresses in each iteration"
         draft.mend("each copy keeps its addresses", because, f"let a kernel make the copy{place(step)}")
-        size_bytes = parse_bytes(step.bytes)
-        uses = [Use(one.argument, size_bytes, size_bytes) for one in step.changes]
-        kernel = draft.moving("copy", size_bytes, size_bytes, step.stream)
         draft.concerns([step])
-        return [replace(kernel, at=step.at, uses=uses, changes=step.changes)]
+        return [_as_kernel(draft, step, "copy", parse_bytes(step.bytes))]
 
     return map_steps(steps, as_kernel)
+
+
+def _as_kernel(draft: Draft, copy: Copy, name: str, read_bytes: int) -> Launch:
+    size_bytes = parse_bytes(copy.bytes)
+    uses = [Use(one.argument, read_bytes, size_bytes) for one in copy.changes]
+    kernel = draft.moving(name, read_bytes, size_bytes, copy.stream)
+    return replace(kernel, at=copy.at, uses=uses, changes=copy.changes)
 
 
 def host_copies(steps: Steps) -> list[Copy]:

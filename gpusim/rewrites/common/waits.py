@@ -99,6 +99,17 @@ def deferred(draft: Draft, output: Readback, iterations: int) -> tuple[Step, lis
     return log, [replace(output, bytes=size_bytes * iterations)]
 
 
+def logged(draft: Draft, test: Step, iterations: int) -> tuple[list[Step], list[Step]]:
+    """As `deferred`, for a test that the host no longer reads in every iteration. Nothing, unless it is kept."""
+    if not (isinstance(test, Readback) and test.kept):
+        return [], []
+    if parse_bytes(test.bytes) > _LARGEST_LOGGED_BYTES:
+        draft.check(f"the host can do without what it keeps from {named(test)}", False, silent=True)
+        return [], []
+    log, fetch = deferred(draft, replace(test, use="output", kept=False), iterations)
+    return [log], fetch
+
+
 def allow_further_iterations(draft: Draft, loop: Repeat, every: int) -> int:
     """The iterations that a loop runs if it tests in one of `every`. Raises if further ones may do harm."""
     for step in waits_for(loop, "test"):
@@ -112,7 +123,7 @@ def allow_further_iterations(draft: Draft, loop: Repeat, every: int) -> int:
     else:
         tests = joined(map(named, waits_for(loop, "convergence")))
         differ = "results differ by at most about its tolerance" + " for each of them" * (every > 2)
-        draft.check(f"{further}: {tests} tests convergence, so {differ}", True)
+        draft.check(f"{further}, within the loop's own limit: {tests} tests convergence, so {differ}", True)
     if loop.bounded and every <= loop.count:
         draft.assume("the loop still stops at its limit, with no further iterations")
         return loop.count
@@ -146,7 +157,8 @@ def thinned(draft: Draft, loop: Repeat, every: int) -> list[Step]:
     }
     if gone := [*syncs, *put_off, *(tests if every != 1 else ())]:
         _keep_order_without(draft, loop, gone)
-    after = [step for _, fetch in put_off.values() for step in fetch]
+    logs = {step: logged(draft, step, count) for step in tests if every != 1}
+    after = [step for _, fetch in (*put_off.values(), *logs.values()) for step in fetch]
 
     def body(*kept: str) -> list[Step]:
         def change(step: Step, purpose: str) -> Steps:
@@ -154,6 +166,8 @@ def thinned(draft: Draft, loop: Repeat, every: int) -> list[Step]:
                 return [put_off[step][0] if step in put_off else step]
             if isinstance(step, Sync) and purpose == "output":
                 return [] if any(output.at == step.at for output in put_off) else [step]
+            if isinstance(step, Readback) and step in logs:
+                return [*logs[step][0], *[replace(step, kept=False)] * (purpose in kept)]
             return [step] if purpose in kept else []
 
         return with_waits(loop, change)
