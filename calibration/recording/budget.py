@@ -67,8 +67,7 @@ class Budget:
         site.last = arguments, rest
         things: dict[tuple[str, int], Hashable] = {("rest", 0): rest}
         for position, argument in enumerate(arguments):
-            things["value", position] = argument.value
-            things["shape", position] = argument.shape, argument.strides
+            things["value", position], things["shape", position] = argument.value, argument.layout
         for thing, value in things.items():
             if len(seen := site.seen[thing]) <= LONGEST_CYCLE and value not in seen:
                 seen.add(value)

@@ -157,9 +157,10 @@ def _worth_describing(
         return args[1:]
     if kind in ("upload", "allocate", "share"):
         return (result,)
-    if kind == "write" and hasattr(source := options.get("ary", args[1:2] and args[1]), "gpu_data"):
-        return args[0], source
-    return args[:3] if kind == "assign" else args[:1] if kind in ("read", "write") else ()
+    if kind == "write":
+        source = args[1] if len(args) > 1 else options.get("ary")
+        return (args[0], source) if hasattr(source, "gpu_data") else args[:1]
+    return args[:3] if kind == "assign" else args[:1] if kind == "read" else ()
 
 
 @cache

@@ -38,7 +38,7 @@ def changes_of(
         held = [buffers.of(event, position) for event in events]
         values, is_steered = [one.value for one in given], position in steered
         is_few = len(set(values)) <= LONGEST_CYCLE
-        if len({(one.shape, one.strides) for one in given}) > 1 or (later and position in later.reshaped):
+        if len({one.layout for one in given}) > 1 or (later and position in later.reshaped):
             changes.append(Change("shape", name))
         elif is_few and later and position in later.changed and not _are_new(held, events):
             changes.append(

@@ -170,10 +170,9 @@ def _fold_alike(alike: Sequence[Item], outer_runs: int, times_run: float) -> lis
             is_apart = any(places[key] != places[keys[0]] for key in keys)
             is_skipped = (is_frequent and not uneven.isdisjoint(keys)) or (is_apart and not body)
             # One that opens the loop's first iteration comes before each stretch of the usual calls.
-            leading = keys[: len(list(takewhile(keys.__contains__, shapes[0])))] if inner else []
-            before, after = (
-                _marked(folded(some, times), is_skipped) for some in (leading, keys[len(leading) :])
-            )
+            leading = len(list(takewhile(keys.__contains__, shapes[0]))) if inner else 0
+            before = _marked(folded(keys[:leading], times), is_skipped)
+            after = _marked(folded(keys[leading:], times), is_skipped)
             body, count = [*before, *inner, *after], times
         else:
             for key in keys:

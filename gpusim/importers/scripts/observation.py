@@ -46,6 +46,10 @@ class Argument(Struct, frozen=True, array_like=True, gc=False):
     name: str = ""
     strides: tuple[int, ...] = ()
 
+    @property
+    def layout(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self.shape, self.strides
+
 
 class Visit(Struct, array_like=True, gc=False):
     """One call from the script towards the card. `stack`, `arguments` and `kernel` count in the watch's tables.

@@ -61,7 +61,7 @@ class Follower:
         self.calls = {node for frames, kind in kinds if kind not in ("readback", "sync") for node in frames}
         self.holding = {one for frames, _ in kinds for node in frames for one in code.around(node)}
         self.on_card = {one for event in events for one in _device_arrays(event)}
-        self.reads, self.reached = cache(self._reads), cache(self._reached)
+        self.reads, self.within = cache(self._reads), cache(self._within)
 
     def follow(self, event: Event, filled: Iterable[ast.AST] = ()) -> Flow:
         """The flow of the value of the event's expression, and of the arrays that it has `filled`."""
@@ -69,6 +69,7 @@ class Follower:
         for array in filled:
             trace.fill(array)
         flow = trace.run()
+        trace.judge_keeping()
         if flow.ends and not flow.steers:
             flow.count = _Trace(self, event, ()).run_from_counters()
         return flow
@@ -98,9 +99,13 @@ class Follower:
                 found.update([variable], [] if one in self.on_card else [("filled", variable)])
         return frozenset(found)
 
-    def _reached(self, *more: ast.AST) -> list[ast.AST]:
-        roots = self.variables.reached([*self.roots, *more])
-        return list(dict.fromkeys(statement for root in roots for statement in _statements(root)))
+    def reached(self, *more: ast.AST) -> list[ast.AST]:
+        return self.within(*self.roots, *more)
+
+    def _within(self, *roots: ast.AST) -> list[ast.AST]:
+        """The statements that may run while the roots do."""
+        parts = self.variables.reached(roots)
+        return list(dict.fromkeys(statement for part in parts for statement in _statements(part)))
 
 
 class _Trace:
@@ -144,13 +149,16 @@ class _Trace:
                     self._spread(statement)
         for statement in self.flow.statements:
             self._judge(statement)
+        return self.flow
+
+    def judge_keeping(self) -> None:
+        """After `run`, notes whether the innermost loop also prints or keeps the value."""
         always = [one for one in self._in_loop - self.governed if self.holds_it(*_header(one))]
         self.flow.shown = any(map(is_shown, always))
         self.flow.kept = bool(self._totals) or any(
             is_stored(one, self.holds_it, self.variables) and getattr(one, "value", None) not in self.frames
             for one in always
         )
-        return self.flow
 
     def run_from_counters(self) -> Flow:
         """Follows the variables that count the innermost loop's iterations, outside any loop that sets them."""
@@ -170,7 +178,7 @@ class _Trace:
     @cached_property
     def _in_loop(self) -> set[ast.AST]:
         """The statements that an iteration of the innermost loop may run."""
-        return {one for root in self.variables.reached(self.loops[-1:]) for one in _statements(root)}
+        return set(self.follower.within(*self.loops[-1:]))
 
     @cached_property
     def _totals(self) -> set[Hashable]:

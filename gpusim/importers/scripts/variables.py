@@ -59,13 +59,9 @@ class Variables:
             self._seen_callees[caller].add(code.scope_of(inner))
         methods = [one for one in nodes if isinstance(one, ast.FunctionDef) and self._is_method(one)]
         # Python calls these unasked. Only the classes that the files on the way to CUDA have or name are in play.
-        near = {code.place_of(node).file for frames in stacks for node in frames}
-        named = {
-            name
-            for file in near
-            for one in ast.walk(code.tree(file))
-            for name in [called_name(one) or getattr(one, "name", "")]
-        }
+        near_files = {code.place_of(node).file for frames in stacks for node in frames}
+        near = [one for file in near_files for one in ast.walk(code.tree(file))]
+        named = {called_name(one) or getattr(one, "name", "") for one in near}
         self._special = [
             one for one in methods if one.name in _SPECIAL and getattr(code.parent(one), "name", "") in named
         ]
@@ -74,9 +70,7 @@ class Variables:
             if any(re.search(r"property|\.setter", ast.unparse(one)) for one in method.decorator_list):
                 self._properties[method.name].add(method)
         # `getattr` may give any method whose name those files have as a string.
-        texts = {
-            one.value for file in near for one in ast.walk(code.tree(file)) if isinstance(one, ast.Constant)
-        }
+        texts = {one.value for one in near if isinstance(one, ast.Constant)}
         self._spelt_methods = {one.name for one in methods if one.name in texts}
         self._functions_of = cache(self._functions_held_by)
         for _ in range(_ROUNDS):

@@ -138,7 +138,8 @@ def thinned(draft: Draft, loop: Repeat, every: int) -> list[Step]:
     One with no test syncs in every Nth iteration instead. With 0 it never does.
     """
     tests, count = waits_for(loop, *TESTS), loop.count
-    if tests and every != 1:
+    rarer_tests = tests if every != 1 else []
+    if rarer_tests:
         refuse_steering(loop)
         if every:
             count = allow_further_iterations(draft, loop, every)
@@ -146,7 +147,7 @@ def thinned(draft: Draft, loop: Repeat, every: int) -> list[Step]:
             _allow_no_test(draft, loop)
     if syncs := waits_for(loop, PLAIN_SYNC):
         _allow_no_syncs(draft, loop, syncs)
-    draft.concerns([*(tests if every != 1 else ()), *syncs])
+    draft.concerns([*rarer_tests, *syncs])
 
     # An output after a whole inner loop is rare enough to stay where it is.
     outputs = [] if any(map(is_work_loop, loop.steps)) else waits_for(loop, "output")
@@ -155,9 +156,9 @@ def thinned(draft: Draft, loop: Repeat, every: int) -> list[Step]:
         for step in outputs
         if isinstance(step, Readback) and can_be_deferred(step)
     }
-    if gone := [*syncs, *put_off, *(tests if every != 1 else ())]:
+    if gone := [*syncs, *put_off, *rarer_tests]:
         _keep_order_without(draft, loop, gone)
-    logs = {step: logged(draft, step, count) for step in tests if every != 1}
+    logs = {step: logged(draft, step, count) for step in rarer_tests}
     after = [step for _, fetch in (*put_off.values(), *logs.values()) for step in fetch]
 
     def body(*kept: str) -> list[Step]:
