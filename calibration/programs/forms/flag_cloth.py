@@ -14,14 +14,14 @@ import numpy as np
 from numba import cuda
 
 from calibration.programs.cuda_c import cooperative
+from calibration.programs.forms.accepted import GRAPH, LAUNCHER, accept
+from calibration.programs.forms.between_readbacks import fetcher
 from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import from_launcher
 from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan
-from calibration.programs.forms.unseen.accepted import GRAPH, LAUNCHER, accept
-from calibration.programs.forms.unseen.between_readbacks import fetcher
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import flag_cloth as script
+from calibration.programs.scripts import flag_cloth as script
 from calibration.runtime import Counter, as_device_function, capture, capture_while, set_condition
 from calibration.runtime.driver import Array
 

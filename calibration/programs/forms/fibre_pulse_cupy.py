@@ -10,11 +10,11 @@ from functools import cache
 import cupy
 import numpy as np
 
+from calibration.programs.forms.accepted import GRAPH, accept
 from calibration.programs.forms.frameworks import cupy_graph, cupy_while
 from calibration.programs.forms.plans import QUIET, Forms, Plan, graphs
-from calibration.programs.forms.unseen.accepted import GRAPH, accept
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import fibre_pulse_cupy as script
+from calibration.programs.scripts import fibre_pulse_cupy as script
 from calibration.runtime.driver import Array
 
 SPANS, STEPS = script.SPANS, script.STEPS_PER_SPAN

@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 import torch
 
+from calibration.programs.forms.accepted import GRAPH, accept
 from calibration.programs.forms.frameworks import torch_graph
 from calibration.programs.forms.plans import QUIET, Forms, Plan, graphs
-from calibration.programs.forms.unseen.accepted import GRAPH, accept
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import concrete_strength_torch as script
+from calibration.programs.scripts import concrete_strength_torch as script
 from calibration.runtime.driver import Array
 
 TRAIN, BATCH, EPOCHS, RATE, MOMENTUM = script.TRAIN, script.BATCH, script.EPOCHS, 0.03, 0.9

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numba import cuda, float32
 
+from calibration.programs.forms.accepted import LAUNCHER, SPREAD, accept
+from calibration.programs.forms.between_readbacks import Fetch, fetcher
 from calibration.programs.forms.numba_loops import Call, Loop
 from calibration.programs.forms.plans import DEPENDENT, Forms, Plan
-from calibration.programs.forms.unseen.accepted import LAUNCHER, SPREAD, accept
-from calibration.programs.forms.unseen.between_readbacks import Fetch, fetcher
 from calibration.programs.program import THREADS, Run, blocks_for
 from calibration.programs.row_forms import warp_sum
-from calibration.programs.scripts.unseen import pet_osem as script
+from calibration.programs.scripts import pet_osem as script
 from calibration.programs.threads import WARP, block_sum
 from calibration.runtime import as_device_function
 from calibration.runtime.driver import Array, CudaKernel

@@ -7,12 +7,12 @@ import numpy as np
 from numba import cuda
 
 from calibration.programs.cuda_c import cooperative
+from calibration.programs.forms.accepted import GRAPH, LAUNCHER, accept
+from calibration.programs.forms.between_readbacks import Fetch, fetcher, steps_then_fetch
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan
-from calibration.programs.forms.unseen.accepted import GRAPH, LAUNCHER, accept
-from calibration.programs.forms.unseen.between_readbacks import Fetch, fetcher, steps_then_fetch
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import ring_road as script
+from calibration.programs.scripts import ring_road as script
 from calibration.runtime import as_device_function
 from calibration.runtime.driver import Array, CudaKernel
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import cupy
 
+from calibration.programs.forms.accepted import FEWER_SYNCS, GRAPH, accept
 from calibration.programs.forms.frameworks import cupy_graph, cupy_while
 from calibration.programs.forms.plans import Forms, Plan, graphs
-from calibration.programs.forms.unseen.accepted import FEWER_SYNCS, GRAPH, accept
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import weld_denoise_cupy as script
+from calibration.programs.scripts import weld_denoise_cupy as script
 from calibration.runtime.driver import Array
 
 WEIGHT, TAU, GOAL, CHECK_EVERY = script.WEIGHT, script.TAU, script.TOLERANCE, script.CHECK_EVERY

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from calibration.programs.forms.accepted import LAUNCHER, SPREAD, accept
+from calibration.programs.forms.between_readbacks import fetcher
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, ONCE, Forms, Plan
 from calibration.programs.forms.shared_rows import Body, SharedRows
-from calibration.programs.forms.unseen.accepted import LAUNCHER, SPREAD, accept
-from calibration.programs.forms.unseen.between_readbacks import fetcher
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import wind_farm as script
+from calibration.programs.scripts import wind_farm as script
 from calibration.runtime.driver import Array
 
 POPULATION, TURBINES, DIRECTIONS = script.POPULATION, script.TURBINES, script.DIRECTIONS

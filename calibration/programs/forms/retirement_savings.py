@@ -12,13 +12,13 @@ import numpy as np
 from numba import cuda, float64, int64
 
 from calibration.programs.cuda_c import cooperative
+from calibration.programs.forms.accepted import FEWER_SYNCS, LAUNCHER, SPREAD, accept
 from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call, Convergence, Loop, Looping
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, ONCE, Forms, Plan
-from calibration.programs.forms.unseen.accepted import FEWER_SYNCS, LAUNCHER, SPREAD, accept
 from calibration.programs.program import THREADS, Run, blocks_for
-from calibration.programs.scripts.unseen import retirement_savings as script
+from calibration.programs.scripts import retirement_savings as script
 from calibration.programs.threads import MOST_WARPS, WARP, WHOLE_WARP
 from calibration.runtime import Counter, as_device_function, capture_while, set_condition
 from calibration.runtime.driver import Array, CudaKernel

@@ -3,12 +3,12 @@
 from numba import cuda
 
 from calibration.programs.cuda_c import cooperative
+from calibration.programs.forms.accepted import GRAPH, LAUNCHER, accept
+from calibration.programs.forms.between_readbacks import Fetch, fetcher, steps_then_fetch
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.plans import DEPENDENT, WITHOUT_NUMBAS_LAUNCHES, Forms, Plan, graphs
-from calibration.programs.forms.unseen.accepted import GRAPH, LAUNCHER, accept
-from calibration.programs.forms.unseen.between_readbacks import Fetch, fetcher, steps_then_fetch
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import alloy_spinodal as script
+from calibration.programs.scripts import alloy_spinodal as script
 from calibration.runtime import blocks_that_fit
 from calibration.runtime.driver import Array
 

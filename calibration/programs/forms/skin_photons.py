@@ -10,14 +10,14 @@ import numpy as np
 from numba import cuda
 from numba.cuda.random import create_xoroshiro128p_states
 
+from calibration.programs.forms.accepted import FEWER_SYNCS, LAUNCHER, accept
+from calibration.programs.forms.between_readbacks import fetcher
 from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, ONCE, Forms, Plan
-from calibration.programs.forms.unseen.accepted import FEWER_SYNCS, LAUNCHER, accept
-from calibration.programs.forms.unseen.between_readbacks import fetcher
 from calibration.programs.program import Run
-from calibration.programs.scripts.unseen import skin_photons as script
+from calibration.programs.scripts import skin_photons as script
 from calibration.runtime import (
     Counter,
     as_device_function,
