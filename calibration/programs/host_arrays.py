@@ -7,6 +7,7 @@ import numpy as np
 from numba import cuda
 
 from calibration.programs import loops
+from calibration.programs.forms.numba_loops import Call, as_dependents
 from calibration.programs.program import THREADS, Program, Run, Variant, blocks_for
 from calibration.runtime import as_device_function
 from calibration.runtime.driver import Array, Stream
@@ -77,15 +78,20 @@ def device_arrays(descent: Descent) -> Run:
     return lambda: descend(descent, *descent.on_card)
 
 
-def fused_graph(descent: Descent, unroll: int) -> Run:
-    launch = accelerate_and_move[descent.blocks, THREADS, descent.stream]
-    return loops.graph(descent, unroll, test=False, iterate=lambda: launch(*descent.on_card))
+def fused_graph(descent: Descent, unroll: int, dependent: bool = False) -> Run:
+    step = Call(accelerate_and_move, descent.blocks, THREADS, tuple(descent.on_card))
+    issue = as_dependents([step], descent.stream).issue if dependent else partial(step.launch, descent.stream)
+    return loops.graph(descent, unroll, test=False, iterate=issue)
 
 
 GRAPHS = (
     Variant(["device-arrays", "graph"], partial(loops.graph, test=False)),
     Variant(["device-arrays", "graph:unroll=10"], partial(loops.graph, unroll=10, test=False)),
     Variant(["device-arrays", "fuse", "graph:unroll=10"], partial(fused_graph, unroll=10)),
+    Variant(
+        ["device-arrays", "fuse", "dependent-launch", "graph:unroll=10"],
+        partial(fused_graph, unroll=10, dependent=True),
+    ),
 )
 PROGRAM = Program(
     problem=Descent,

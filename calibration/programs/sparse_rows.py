@@ -15,7 +15,7 @@ from calibration.programs.program import (
     Variant,
     blocks_for,
 )
-from calibration.runtime import capture
+from calibration.runtime import NativeLoop, RawLaunches, capture
 from calibration.runtime.driver import Array
 
 
@@ -88,6 +88,13 @@ def in_a_graph(form: Variant) -> Variant:
     )
 
 
+def from_compiled_code(form: Variant) -> Variant:
+    return Variant(
+        [*form.rewrites, "launcher:to=cuda"],
+        lambda matrix: NativeLoop(RawLaunches(matrix.stream, form.prepare(matrix)), 1).run,
+    )
+
+
 RIVALS = (
     *(
         Variant([f"spread:over={over}"], partial(row_forms.spread, LOOP, over=over))
@@ -122,5 +129,6 @@ PROGRAM = Program(
         offloaded(256, stream="null"),
         *RIVALS,
         *map(in_a_graph, RIVALS),
+        *map(from_compiled_code, RIVALS),
     ],
 )
