@@ -32,6 +32,7 @@ from calibration.fitting.measurements import (
 )
 from calibration.fitting.quick_fit import starting_profile
 from calibration.measure import Message, Progress
+from calibration.recording import overhead
 from calibration.runner.mockup import Mockup, Runner
 from gpusim.errors import GpusimError, shorten
 from gpusim.profiles import Profile
@@ -68,7 +69,7 @@ def has_enough(samples_us: Sequence[float], rounds: int = ROUNDS) -> bool:
 
 
 def _take_all(path: Path, progress: Progress) -> None:
-    runner = Runner()
+    profiler_overhead, runner = _start_profilers(), Runner()
     limits = runner.resources.limits
     wanted = sorted(benchmarks(limits), key=lambda benchmark: benchmark.workload.pending_launch_limit or 0)
     with suppress(Exception):  # A benchmark that does not compile says so when it is prepared.
@@ -83,7 +84,7 @@ def _take_all(path: Path, progress: Progress) -> None:
         sweeps.graph_building,
         sweeps.queue_depth,
         sweeps.streams,
-        _profiler_overhead,
+        profiler_overhead,
         sweeps.profiled_durations,
     )
 
@@ -208,10 +209,14 @@ def _reason(error: Exception) -> str:
     return str(error) if isinstance(error, GpusimError) else shorten(f"{type(error).__name__}: {error}", 200)
 
 
-def _profiler_overhead(_: Runner) -> Iterator[Series]:
-    from calibration.recording import overhead
+def _start_profilers() -> Callable[[Runner], Iterator[Series]]:
+    """Their processes start up while the benchmarks compile. Returns the sweep that sets them going."""
+    processes = overhead.start()
 
-    return (Series(name, samples) for name, samples in overhead.measure().items())
+    def profiler_overhead(_: Runner) -> Iterator[Series]:
+        return (Series(name, samples) for name, samples in overhead.measure(processes).items())
+
+    return profiler_overhead
 
 
 def main() -> None:

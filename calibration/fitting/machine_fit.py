@@ -108,13 +108,14 @@ def fit_machine(
             )
             profile, pairs = problem.solve()
             confounded += pairs
-    for benchmark in benchmarks:
+    fitted_us = map_tasks(partial(predict_us, profile=profile), benchmarks, executor)
+    for benchmark, time_us in zip(benchmarks, fitted_us, strict=True):
         samples_us, stage = (
             found.samples_us[benchmark.name],
             "code" if benchmark.stage == SIZE_SWEEP else benchmark.stage,
         )
         measured_us, noise = statistics.median(samples_us), series.relative_spread(samples_us)
-        residuals.append(Residual(benchmark.name, stage, measured_us, predict_us(benchmark, profile), noise))
+        residuals.append(Residual(benchmark.name, stage, measured_us, time_us, noise))
     return MachineFit(profile, residuals, confounded, found.skipped)
 
 

@@ -6,14 +6,15 @@ Each is measured in a fresh process, unprofiled times first, because some overhe
 import importlib.util
 import json
 import statistics
-import subprocess
 import sys
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE, Popen, TimeoutExpired
 
 Samples = dict[str, list[float]]
+Processes = dict[str, Popen[str]]
 _LAUNCHES = 50
 _BATCHES = 200
 _WARMING_LAUNCHES = 4
@@ -23,25 +24,33 @@ _TIMEOUT_S = 120
 _EMPTY_KERNEL = b".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry empty() { ret; }\n\0"
 
 
-def measure() -> Samples:
-    """Repeated samples, in µs, of each profiler parameter that can be measured with what is installed."""
-    parts = [part for part, (_, needs) in _PARTS.items() if all(map(importlib.util.find_spec, needs))]
-    # Side by side, since nearly all of their time goes on imports.
+def start() -> Processes:
+    """A process for each profiler that is installed. Each imports its libraries, which takes long, and then waits."""
+    return {
+        part: Popen([sys.executable, "-m", __name__, part], stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True)
+        for part, (_, needs) in _PARTS.items()
+        if all(map(importlib.util.find_spec, needs))
+    }
+
+
+def measure(processes: Processes) -> Samples:
+    """Repeated samples, in µs, of the parameters of each profiler."""
     with ThreadPoolExecutor() as pool:
-        return {
-            name: values for samples in pool.map(_in_own_process, parts) for name, values in samples.items()
-        }
+        found = pool.map(_samples_of, processes, processes.values())
+        return {name: values for samples in found for name, values in samples.items()}
 
 
-def _in_own_process(part: str) -> Samples:
-    command = [sys.executable, "-m", __name__, part]
+def _samples_of(part: str, process: Popen[str]) -> Samples:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S, check=True)
-    except subprocess.SubprocessError as error:
-        cause = " ".join(str(getattr(error, "stderr", None) or error).split())[-300:]
-        warnings.warn(f"the {part} profiler's overhead was not measured: {cause}", stacklevel=1)
-        return {}
-    return dict(json.loads(done.stdout.splitlines()[-1]))
+        output, errors = process.communicate("\n", _TIMEOUT_S)
+        if not process.returncode:
+            return dict(json.loads(output.splitlines()[-1]))
+    except TimeoutExpired as error:
+        process.kill()
+        errors = str(error)
+    cause = " ".join(errors.split())[-300:]
+    warnings.warn(f"the {part} profiler's overhead was not measured: {cause}", stacklevel=1)
+    return {}
 
 
 def _call_times_us(
@@ -127,4 +136,8 @@ def _torch() -> Samples:
 _PARTS = {"CUPTI": (_cupti, ("cupti", "numba_cuda")), "PyTorch": (_torch, ("torch",))}
 
 if __name__ == "__main__":
-    print(json.dumps(_PARTS[sys.argv[1]][0]()))
+    take_samples, libraries = _PARTS[sys.argv[1]]
+    for library in libraries:
+        importlib.import_module(library)
+    if sys.stdin.readline():  # No line comes if the calibration has ended.
+        print(json.dumps(take_samples()))

@@ -108,7 +108,7 @@ def installed(monkeypatch):
     monkeypatch.setattr(sampling, "Mockup", made.mockup)
     monkeypatch.setattr(sampling, "benchmarks", lambda limits: few())
     monkeypatch.setattr(sampling.quick, "benchmarks", lambda limits: few())
-    monkeypatch.setattr(sampling, "_profiler_overhead", unavailable)
+    monkeypatch.setattr(sampling, "_start_profilers", lambda: unavailable)
     for name in ("graph_building", "queue_depth", "streams", "profiled_durations"):
         monkeypatch.setattr(sweeps, name, unavailable)
     return made
