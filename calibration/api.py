@@ -121,7 +121,7 @@ def mockup(
     # It runs on this machine, whichever one the workload was measured on.
     elsewhere = {"measured": None, "bare_numba_launch": None, "h2d_gb_s": 0, "d2h_gb_s": 0}
     elsewhere |= {"pageable_h2d_gb_s": 0, "pageable_d2h_gb_s": 0, "round_trip": None, "copy_handover": None}
-    workload = structs.replace(gpusim.load(source, profile=card), **elsewhere)
+    workload = structs.replace(gpusim.load(source, profile=card), driver_launch=None, **elsewhere)
     predicted = gpusim.predict(workload, rewrite, profile=card, set=set)
     require_gpu("a mock-up")
     from calibration.runner.mockup import Mockup, Runner

@@ -20,7 +20,7 @@ _SHORT_PROBE, _LONG_PROBE = 0.3, 2.0
 # A recording is taken to be too long by at most this ratio; past that, the workload or the measurement is wrong.
 _LONGEST_RECORDED = 1.5
 _TOLERANCE = 2e-4
-_MOST_STEPS = 8
+_MOST_STEPS, _HALVINGS = 8, 12
 USUAL_RUNS = 12
 # In standard deviations. A gap of `_CLOSE` that stays open counts as much as one of those.
 _POLL_SHIFTS, _CLOSE = (0, 1, -1, 2, -2), 0.02
@@ -84,15 +84,18 @@ class Anchor:
         found = scenario(self.workload, self.profile, offsets)
         return self._gap_in(found), found
 
+    def _along(self, offsets: Offsets) -> float:
+        return sum(offsets.get(factor, 0) * share for factor, share in self._direction.items())
+
     def _at(self, start: Offsets, distance: float) -> tuple[float, Scenario]:
-        along = sum(start.get(factor, 0) * share for factor, share in self._direction.items())
+        along = self._along(start)
         moved = {
             name: start.get(name, 0) + (distance - along) * share for name, share in self._direction.items()
         }
         return self._gap({**start, **moved})
 
-    def _search(self, start: Offsets, tolerance: float) -> _Reached:
-        distance, slope = self._solved, self._slope
+    def _search(self, start: Offsets, distance: float, tolerance: float) -> _Reached:
+        slope = self._slope
         gap, found = self._at(start, distance)
         for _ in range(_MOST_STEPS):
             if abs(gap) < tolerance or not slope:
@@ -105,14 +108,34 @@ class Anchor:
             distance, gap = further, new_gap
         return _Reached(start, distance, gap, found)
 
+    def _closing_shift(self, start: Offsets, distance: float) -> float:
+        """The shift of the kernels' ends that alone gives the measured time, or 0 if none does."""
+
+        def gap(shift: float) -> float:
+            return self._at({**start, KERNEL_ENDS: self._shift + shift}, distance)[0]
+
+        near, far = 0.0, math.copysign(_FURTHEST, -gap(0))
+        if gap(far) * far <= 0:
+            return 0
+        for _ in range(_HALVINGS):
+            middle = (near + far) / 2
+            near, far = (middle, far) if gap(middle) * far < 0 else (near, middle)
+        return far
+
     def _likeliest(self, start: Offsets) -> _Reached:
-        """A readback that just misses a poll takes a whole period longer, so the measurement may say which it does."""
+        """A readback that just misses a poll takes a whole period longer, so the measurement may say which it does.
+
+        It then says little else, and the other factors stay where `start` has them.
+        """
+        tolerance = _TOLERANCE * (10 if start else 1)
+        if not self._follows_polls:
+            return self._search({**start, KERNEL_ENDS: 0}, self._solved, tolerance)
+        unmoved = self._solved + self._along(start)
         best, least = None, math.inf
-        for shift in _POLL_SHIFTS if self._follows_polls else (0,):
+        for shift in dict.fromkeys([self._closing_shift(start, unmoved), *_POLL_SHIFTS]):
             if shift**2 < least:
-                shifted = {**start, KERNEL_ENDS: self._shift + shift}
-                reached = self._search(shifted, _TOLERANCE * (10 if start else 1))
-                surprise = shift**2 + (reached.distance - self._solved) ** 2 + (reached.gap / _CLOSE) ** 2
+                reached = self._search({**start, KERNEL_ENDS: self._shift + shift}, unmoved, tolerance)
+                surprise = shift**2 + (reached.distance - unmoved) ** 2 + (reached.gap / _CLOSE) ** 2
                 if best is None or surprise < least:
                     best, least = reached, surprise
         assert best

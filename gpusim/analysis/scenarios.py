@@ -59,10 +59,11 @@ def _unknown_host(profile: Profile, offset: float) -> float:
 
 def scenario(workload: Workload, profile: Profile, offsets: Offsets) -> Scenario:
     host = math.exp(offsets.get("host speed", 0) * profile["host_spread"])
-    spread = profile["timed_host_spread" if workload.bare_numba_launch else "profiled_host_spread"]
+    shows_host = workload.bare_numba_launch or workload.driver_launch
+    spread = profile["timed_host_spread" if shows_host else "profiled_host_spread"]
     recorded = math.exp(offsets.get("recorded host", 0) * spread) if workload.profiled else 1
     # Where the recording shows the host's speed, every call shares the doubt about the recording.
-    if workload.bare_numba_launch:
+    if shows_host:
         calls = host * recorded * machine.host_slowdown(workload, profile)
     else:
         calls = host * _unknown_host(profile, offsets.get("host speed", 0))

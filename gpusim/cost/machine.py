@@ -1,6 +1,6 @@
 """How the host and link on which a workload was recorded differ in speed from the profile's."""
 
-from gpusim.profiles import Profile
+from gpusim.profiles import PARAMETERS, Profile
 from gpusim.units import parse_us
 from gpusim.workload import Workload
 
@@ -11,9 +11,13 @@ def bare_launch_us(profile: Profile) -> float:
 
 def host_slowdown(workload: Workload, profile: Profile) -> float:
     """A call's time on the recorded host over its time on the profile's; 1 if the workload does not say."""
-    if not workload.bare_numba_launch or not bare_launch_us(profile):
-        return 1.0
-    return parse_us(workload.bare_numba_launch) / bare_launch_us(profile)
+    for seen, usual_us in (
+        (workload.bare_numba_launch, bare_launch_us(profile)),
+        (workload.driver_launch, profile["launch_call"]),
+    ):
+        if seen and usual_us:
+            return parse_us(seen) / usual_us
+    return 1.0
 
 
 def round_trip_us(profile: Profile) -> float:
@@ -46,3 +50,12 @@ def link_factors(workload: Workload, profile: Profile) -> dict[str, float]:
         seen_gb_s += given_gb_s or profile[pinned]
         usual_gb_s += profile[pinned]
     return factors | {"duplex_bandwidth": seen_gb_s / usual_gb_s}
+
+
+def on_machine(profile: Profile, workload: Workload) -> Profile:
+    """The profile with the host and the link that the workload was recorded on."""
+    host = (name for name, parameter in PARAMETERS.items() if parameter.group == "host")
+    factors = dict.fromkeys(host, host_slowdown(workload, profile)) | link_factors(workload, profile)
+    return profile.with_values(
+        **{name: profile[name] * factor for name, factor in factors.items() if factor != 1}
+    )

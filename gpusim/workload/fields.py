@@ -112,7 +112,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["pending_launch_limit", "registers", "passes", "sites", "depth", "coarsen"], _number(1)),
     **dict.fromkeys(["flops", "instructions", "fetches", "branches", "count"], _number(0, whole=False)),
     **dict.fromkeys(["h2d_gb_s", "d2h_gb_s", "pageable_h2d_gb_s", "pageable_d2h_gb_s"], _link_speed),
-    **dict.fromkeys(["bare_numba_launch", "call_cost", "return_cost"], _time),
+    **dict.fromkeys(["bare_numba_launch", "driver_launch", "call_cost", "return_cost"], _time),
     **dict.fromkeys(["round_trip", "copy_handover"], _time),
     **dict.fromkeys(["grid", "block"], _shape),
     **dict.fromkeys(["notes", "stages"], _list_of(_text)),

@@ -27,6 +27,7 @@ class Workload(Data, frozen=True, kw_only=True, dict=True):
     profiled: bool = False
     observed: bool = False
     bare_numba_launch: str | None = None
+    driver_launch: str | None = None
     host_jitter: float = 0
     h2d_gb_s: float = 0
     d2h_gb_s: float = 0

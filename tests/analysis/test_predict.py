@@ -76,6 +76,16 @@ def test_a_measured_time_says_which_poll_a_readback_meets(kernel_us, trip_us):
     assert found.time_us == approx(100 * trip_us, abs=50) and quiet.time_us == approx(100 * kernel_us, abs=10)
 
 
+@pytest.mark.parametrize("trip_us", [20.5, 22, 25.5])
+def test_a_measured_time_between_two_polls_says_nothing_of_the_host(trip_us):
+    polls = {"poll_period": 8, "poll_jitter": 0.2, "poll_drift": 0, "kernel_end_spread": 0.4}
+    card = toy_card(launch_call=10, host_spread=0.25, copy_handover=5, **polls)
+    workload = program(Repeat(100, [A, Readback(0)]), a=kernel(8))
+    quiet = gpusim.predict(workload, "fewer-syncs:every=0", profile=card, measured=f"{100 * trip_us} us")
+    low_us, high_us = quiet.interval_us
+    assert quiet.time_us == approx(100 * 10 + 8, rel=0.005) and high_us / low_us > 1.3
+
+
 def test_a_measured_time_that_no_host_explains_is_not_believed():
     found = predict(TIMED, measured="5 ms")
     assert found.time_us > 10_000 * 0.96

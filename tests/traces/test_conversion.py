@@ -1,7 +1,9 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
+import gpusim
 from gpusim.engine import simulate
 from gpusim.errors import GpusimError
 from gpusim.units import parse_us
@@ -34,9 +36,21 @@ def test_a_loop_with_a_convergence_test(tmp_path):
 
 
 def test_the_profilers_overhead_is_taken_out_but_replayed(tmp_path):
-    slowed = solver().read(tmp_path, CARD.with_values(torch_profiler_call_overhead=2))
-    assert slowed.workload.kernels["norm"].launch_cost == "3 us"
+    slowed = solver().read(tmp_path, CARD.with_values(torch_profiler_call_overhead=1))
+    assert (slowed.workload.kernels["norm"].launch_cost, slowed.workload.driver_launch) == ("4 us", None)
     assert slowed.summary.replayed_us == solver().read(tmp_path).summary.replayed_us
+
+
+def test_a_quicker_host_also_runs_the_profiler_and_every_other_call_quicker(tmp_path):
+    # The launches took 5 µs, which is half of what this profile expects under the profiler.
+    card = CARD.with_values(torch_profiler_call_overhead=6, graph_call=30)
+    quick = solver().read(tmp_path, card).workload
+    assert (quick.kernels["norm"].launch_cost, quick.driver_launch) == ("2 us", "2 us")
+    quick_us, usual_us = (
+        gpusim.predict(one, "graph", profile=card).time_us
+        for one in (quick, replace(quick, driver_launch=None))
+    )
+    assert usual_us - quick_us >= 10 * 15
 
 
 def test_overhead_never_takes_more_than_three_quarters(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpusim.cost.machine import host_slowdown
+from gpusim.cost.machine import on_machine
 from gpusim.errors import GpusimError, shorten
 from gpusim.importers.scripts.as_trace import as_timeline
 from gpusim.importers.scripts.building import Builder
@@ -26,10 +26,10 @@ from gpusim.importers.scripts.timed_costs import (
 )
 from gpusim.importers.traces.conversion import convert
 from gpusim.importers.traces.host_time import Cover
-from gpusim.importers.traces.link import on_link, recorded_link
+from gpusim.importers.traces.link import recorded_link
 from gpusim.importers.traces.timeline import Span
 from gpusim.importers.traces.unseen import UNSEEN_KERNEL
-from gpusim.profiles import PARAMETERS, Profile
+from gpusim.profiles import Profile
 from gpusim.units import time_text
 from gpusim.workload import Workload
 from gpusim.workload.checks import check
@@ -246,11 +246,7 @@ def _from_source(
         observed=True,
         bare_numba_launch=time_text(bare_ns / 1e3) if bare_ns else None,
     )
-    slowdown = host_slowdown(workload, profile)
-    host = {
-        name: profile[name] * slowdown for name, parameter in PARAMETERS.items() if parameter.group == "host"
-    }
-    builder = Builder(observation, found, folded, costs, on_link(profile, workload).with_values(**host))
+    builder = Builder(observation, found, folded, costs, on_machine(profile, workload))
     workload = replace(workload, kernels=builder.kernels, steps=list(builder.steps(whole_counts(folded))))
     if limits := [one.pending_launch_limit for launches in builder.counted.values() for one in launches]:
         workload = replace(workload, pending_launch_limit=max(limits))

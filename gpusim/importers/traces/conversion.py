@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 
+from gpusim.cost.machine import on_machine
 from gpusim.engine import simulate
 from gpusim.errors import GpusimError, shorten
 from gpusim.importers.traces.actions import Action, as_jax_runs, to_actions
@@ -16,7 +17,7 @@ from gpusim.importers.traces.host_speed import with_host_speed
 from gpusim.importers.traces.host_time import HostTimes, merge_threads
 from gpusim.importers.traces.issuing import Pace, overhead_ns, split_host_time, usual_pace
 from gpusim.importers.traces.joining import choose_context, join
-from gpusim.importers.traces.link import on_link, recorded_link
+from gpusim.importers.traces.link import recorded_link
 from gpusim.importers.traces.loops import Loop, loops_found
 from gpusim.importers.traces.names import guess_launcher
 from gpusim.importers.traces.notes import doubts, notes
@@ -29,6 +30,7 @@ from gpusim.importers.traces.unseen import add_unseen_work
 from gpusim.profiles import Profile
 from gpusim.profiles.matching import profile_of_card
 from gpusim.progress import Progress, unseen
+from gpusim.units import time_text
 from gpusim.workload import Workload
 from gpusim.workload.steps import walk
 
@@ -74,7 +76,7 @@ def convert(
         if timeline.profiler != "recorder" and (whole.syncs or 0) <= (timeline.profiler == "kineto"):
             actions = infer_syncs(actions)
     other_waits += timeline.process_stalls.get(context.process, [])
-    times = HostTimes(timeline, other_waits, profile, launcher)
+    times = HostTimes(timeline, actions, other_waits, profile, launcher)
     add_context(actions, timeline)
     add_unseen_work(actions, times.stalls)
     progress(0.25)
@@ -89,6 +91,8 @@ def convert(
     # On the profile's own card, its delays were timed with no profiler, which is better.
     if context.card != profile.card and timeline.profiler != "recorder":
         link = replace(link, **shorter_delays(actions, profile))
+    if times.host_share < 1:
+        link = replace(link, driver_launch=time_text(round(profile["launch_call"] * times.host_share, 3)))
     pace = usual_pace(extent.actions, launcher)
     workload = _workload(extent, link, pace, profile, keep_overhead=False)
     if launcher == "numba" and any(action.numba for action in extent.actions):
@@ -108,7 +112,7 @@ def convert(
         loops=tuple(loops_found(extent.folded)),
         profiler_overhead_us=_overhead_ns(extent.folded) / 1e3,
         recorded_us=extent.recorded_ns / 1e3,
-        replayed_us=_replayed_us(workload, extent, pace, profile),
+        replayed_us=_replayed_us(workload, extent, link, pace, profile),
         region=region,
         unseen_us=sum([action.unseen_ns for action in extent.actions]) / 1e3,
     )
@@ -141,7 +145,7 @@ def _launcher(timeline: Timeline, actions: list[Action]) -> str:
 
 def _workload(extent: Extent, link: Workload, pace: Pace, profile: Profile, keep_overhead: bool) -> Workload:
     costs, launcher = split_host_time(extent.folded, pace, keep_overhead, profile), pace.launcher
-    built = build(extent.folded, costs, launcher, on_link(profile, link))
+    built = build(extent.folded, costs, launcher, on_machine(profile, link))
     return replace(link, launcher=launcher, profiled=True, kernels=built.kernels, steps=built.steps)
 
 
@@ -154,12 +158,14 @@ def _overhead_ns(parts: Sequence[Action | Loop], passes: int = 1) -> float:
     )
 
 
-def _replayed_us(workload: Workload, extent: Extent, pace: Pace, profile: Profile) -> float | None:
+def _replayed_us(
+    workload: Workload, extent: Extent, link: Workload, pace: Pace, profile: Profile
+) -> float | None:
     """None if the workload is too long to replay in passing, or cannot run on this card at all."""
     if sum(1 for _ in walk(workload.steps)) > MOST_REPLAYED_STEPS:
         return None
     try:
-        recorded = _workload(extent, workload, pace, profile, keep_overhead=True)
-        return simulate(recorded, on_link(profile, workload).with_values(profiled_excess=0)).time_us
+        recorded = _workload(extent, link, pace, profile, keep_overhead=True)
+        return simulate(recorded, on_machine(profile, link).with_values(profiled_excess=0)).time_us
     except GpusimError:
         return None  # a prediction will name the cause

@@ -71,8 +71,28 @@ def merge_threads(actions: Sequence[Action], tally: Tally) -> tuple[list[Action]
     return [*merged, *actions[-1:]], overlaps
 
 
+def _share_of_usual_launch(actions: Sequence[Action], usual_ns: float) -> float:
+    """A host whose traced launches are quicker than the profile's also runs the profiler's code quicker.
+
+    Slower launches do not tell the opposite, since large arguments and cold caches slow them too.
+    """
+    times_ns = [
+        one.end_ns - before.end_ns
+        for before, one in pairwise(actions)
+        if before.kind == one.kind == "launch" and not one.inferred and one.end_ns > before.end_ns
+    ]
+    return min(1.0, median(times_ns) / usual_ns) if times_ns and usual_ns else 1.0
+
+
 class HostTimes:
-    def __init__(self, timeline: Timeline, other_waits: list[Span], profile: Profile, launcher: str) -> None:
+    def __init__(
+        self,
+        timeline: Timeline,
+        actions: Sequence[Action],
+        other_waits: list[Span],
+        profile: Profile,
+        launcher: str,
+    ) -> None:
         self.stalls, self.loading, self.optimizer = (
             Cover(spans) if spans else None
             for spans in (timeline.stalls + other_waits, timeline.data_loading, timeline.optimizer)
@@ -82,6 +102,8 @@ class HostTimes:
         by_torch = timeline.profiler == "kineto" and launcher in ("torch", "cuda")
         self.call_ns = 1e3 * profile["torch_profiler_call_overhead" if by_torch else "cupti_call_overhead"]
         self.launch_ns = round(1e3 * profile["launch_call"] + self.call_ns)
+        self.host_share = _share_of_usual_launch(actions, self.launch_ns) if launcher == "cuda" else 1.0
+        self.call_ns *= self.host_share
         self.operator_ns = 1e3 * profile["torch_profiler_op_overhead"]
         self.numba_ns = 1e3 * profile["recorder_launch_overhead"]
 

@@ -5,10 +5,8 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from gpusim.cost.machine import link_factors
 from gpusim.importers.traces.actions import Action
 from gpusim.importers.traces.timeline import Operation
-from gpusim.profiles import Profile
 from gpusim.workload import Workload
 
 # Smaller copies mostly show their set-up. A pageable one must also be much larger than the driver's staging buffer.
@@ -45,10 +43,3 @@ def recorded_link(actions: Sequence[Action]) -> Workload:
     """An empty workload that says what the trace shows of its link."""
     copying = [action for action in actions if action.kind != "launch"]
     return replace(Workload(), **link_speeds(copying), **link_speeds(copying, pinned=False))
-
-
-def on_link(profile: Profile, link: Workload) -> Profile:
-    factors = link_factors(link, profile)
-    return profile.with_values(
-        **{name: profile[name] * factor for name, factor in factors.items() if factor != 1}
-    )
