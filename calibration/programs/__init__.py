@@ -91,6 +91,16 @@ SCRIPTS = {
     "fibre_pulse_cupy": Script(package="cupy"),
     "weld_denoise_cupy": Script(package="cupy"),
     "concrete_strength_torch": Script(package="torch"),
+    "bearing_vibration": Script(is_unseen=True),
+    "film_ratings": Script(is_unseen=True),
+    "glacier_flow": Script(is_unseen=True),
+    "scan_alignment": Script(is_unseen=True),
+    "spare_parts_policy": Script(is_unseen=True),
+    "swap_exposure": Script(is_unseen=True),
+    "tablet_dissolution": Script(is_unseen=True),
+    "hologram_design_cupy": Script(package="cupy", is_unseen=True),
+    "robot_arm_reach_torch": Script(package="torch", is_unseen=True),
+    "store_forecast_cupy": Script(package="cupy", is_unseen=True),
 }
 FRAMEWORKS = ("cupy", "torch")
 _FOLDER = Path(__file__).parent
