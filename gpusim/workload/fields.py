@@ -137,7 +137,7 @@ _RULES: dict[str, Rule] = {
     "orders": _number(1),
     "counted": table_of(Counted),
     "loop": table_of(ItemLoop),
-    "kind": one_of("independent", "summed", "dependent", "unknown"),
+    "kind": one_of("independent", "summed", "best", "dependent", "unknown"),
     "reason": _text,
     **dict.fromkeys(["longest", "typical"], _number(0)),
     **dict.fromkeys(["divergence", "together"], _number(1, whole=False)),

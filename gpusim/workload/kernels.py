@@ -91,7 +91,8 @@ class ItemArray(Data, frozen=True):
 class ItemLoop(Data, frozen=True):
     """What is known of a kernel's uneven loop.
 
-    `kind` says how its items relate: "independent", "summed", "dependent" or "unknown", the last two for a `reason`.
+    `kind` says how its items relate: "independent", "summed", "best" (one is kept), or for a `reason`
+    "dependent" or "unknown".
     `instructions` and `fetches` are those of one item. With `varies`, the counts change from launch to launch.
     `longest` and `typical` stand in for `items` where the loop cannot be shared out. Where inner loops differ in
     length, the longest of a warp's items takes `divergence` times as long as a mean one. A thread issues the loads of

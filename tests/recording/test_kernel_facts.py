@@ -1,6 +1,7 @@
 """Instrumenting Numba kernels, as far as it goes with no card. tests/gpu/test_instrumenting.py runs them."""
 
 import math
+from textwrap import indent
 from types import SimpleNamespace
 
 import msgspec
@@ -166,7 +167,7 @@ def endings(a, b, index, n):
 @pytest.mark.parametrize(
     ("function", "verdicts"),
     [
-        (carried, "independent summed summed dependent dependent dependent unknown dependent dependent"),
+        (carried, "independent summed summed dependent dependent dependent best dependent dependent"),
         (through_memory, "summed dependent independent summed unknown independent dependent unknown"),
         (disguised, "unknown unknown unknown unknown unknown unknown"),
         (flattened, "independent summed independent"),
@@ -203,6 +204,44 @@ def test_an_early_end_does_not_hide_what_else_ties_the_items_together():
         ("dependent", False),
         ("dependent", False),
     ]
+
+
+SHARABLE_SEARCHES = [
+    "c = abs(a[i] - b[i])\nif c < best:\n    best = c\n    where = i - 1",
+    "if best <= a[i]:\n    best = a[i]",
+    "if i != n // 2 and a[i] > best:\n    best, where = a[i], i",
+    "if a[i] > best and b[i] > 0:\n    best, where = a[i], i",
+    "total += a[i]\nif a[i] > best:\n    best, where = a[i], i",
+    "if a[i] > best:\n    best, where = a[i], i\nb[i] = 2 * a[i]",
+    "if a[i] > best:\n    best = a[i]\nif a[i] < other:\n    other, where = a[i], i",
+    "c = 0.0\nfor j in range(n):\n    c += a[i * n + j]\nif c < best:\n    best, where = c, i",
+]
+ORDERED_SEARCHES = [
+    "if a[i] > best:\n    best = a[i]\n    total += 1",
+    "if a[i] > best:\n    best = a[i]\nelse:\n    total += 1",
+    "if a[i] > best:\n    best = a[i]\n    b[i] = 1",
+    "if a[i] > best:\n    best = a[i]\n    cuda.atomic.add(index, 0, 1)",
+    "if a[i] > best:\n    best = b[i]",
+    "if a[i] > best:\n    other = best\n    best = a[i]",
+    "if a[i] > best:\n    best = a[i]\nelif a[i] > other:\n    other = a[i]",
+    "if a[i] > best or b[i] > 0:\n    best = a[i]",
+    "if a[i] > best:\n    where = i\nbest = a[i]",
+    "if a[i] > best:\n    best = a[i]\n    if b[i] > 0:\n        where = i",
+    "is_new = 0\nif a[i] > best:\n    best, is_new = a[i], 1\nb[i] = is_new",
+    "is_new = a[i] > best\nif is_new:\n    best = a[i]\nb[i] = is_new",
+    "if a[i] > best:\n    best = a[i]\n    continue\nb[i] = 1",
+    "if a[i] > best + 0.1:\n    best = a[i]",
+    "if a[i] > best:\n    best = a[i]\n    break",
+    "if a[i] > 0:\n    where = i",
+]
+
+
+@pytest.mark.parametrize("body", SHARABLE_SEARCHES + ORDERED_SEARCHES)
+def test_a_search_for_the_best_item_is_told_from_one_that_depends_on_the_order(body):
+    start = "def search(a, b, index, n):\n    best, other, total, where = 0.0, 0.0, 0.0, 0\n    for i in range(n):\n"
+    exec(f"{start}{indent(body, 8 * ' ')}\n    b[0] = best + other + total + where", names := {"cuda": cuda})
+    kind, _ = build(kernel_of(names["search"], FLOATS, FLOATS, INTS, types.int64), H100).verdicts[0]
+    assert kind in (("best",) if body in SHARABLE_SEARCHES else ("unknown", "dependent"))
 
 
 def test_a_loop_too_long_for_a_short_jump_is_read_as_any_other():

@@ -38,6 +38,15 @@ def test_a_form_is_faster_and_is_saved_whole(text, tmp_path):
 
 
 @pytest.mark.parametrize("text", FORMS)
+def test_a_search_for_the_best_item_is_shared_out_with_its_ties_broken_in_order(text):
+    workload = program(
+        Launch("rows"), rows=rows(loop=ItemLoop("app.py:33", "best", instructions=19, fetches=2))
+    )
+    found = gpusim.predict(workload, text, profile=toy_card())
+    assert found.safety == "checked" and "break ties between threads by the items' order" in found.changes[0]
+
+
+@pytest.mark.parametrize("text", FORMS)
 def test_dependent_items_cannot_be_shared_out(text):
     loop = ItemLoop("app.py:33", "dependent", "z is carried", longest=900, typical=4)
     with pytest.raises(

@@ -31,3 +31,21 @@ def natural_loops(successors: Mapping[int, Sequence[int]], entry: int) -> dict[i
                 body.add(block)
                 waiting += predecessors[block]
     return dict(sorted(loops.items(), key=lambda loop: -len(loop[1])))
+
+
+def decided_by(successors: Mapping[int, Sequence[int]], head: int, targets: Sequence[int]) -> list[set[int]]:
+    """For each target of a branch in a loop, the blocks that may run from there until all the ways meet again.
+
+    `successors` has the loop's blocks alone.
+    """
+
+    def reached(starts: Sequence[int], stops: set[int]) -> set[int]:
+        found, waiting = set[int](), list(starts)
+        while waiting:
+            if (block := waiting.pop()) not in found | stops:
+                found.add(block)
+                waiting += successors.get(block, ()) if block != head else ()
+        return found
+
+    meetings = {block for block in reached(targets, set()) if head not in reached(targets, {block})}
+    return [reached([target], meetings) for target in targets]

@@ -1,4 +1,4 @@
-"""Tells from a loop's typed source whether its items are independent, only summed, or dependent.
+"""Tells from a loop's typed source whether its items are independent, summed, searched for the best, or dependent.
 
 It errs towards "dependent" and "unknown". Different arguments are taken not to overlap.
 """
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from numba.cuda import types
 from numba.cuda.core import analysis, ir
 
+from calibration.recording.instrumenting.best_item import Contests, Kept
 from calibration.recording.instrumenting.source import Function, Loop
 from gpusim.importers.scripts.kernel_facts import ENDS_EARLY, Dependence
 
@@ -18,7 +19,7 @@ Verdict = tuple[Dependence, str]
 Term = tuple[Any, ...]
 Node = TypeVar("Node")
 
-_WORST_LAST: tuple[Dependence, ...] = ("independent", "summed", "unknown", "dependent")
+_WORST_LAST: tuple[Dependence, ...] = ("independent", "summed", "best", "unknown", "dependent")
 _ADD, _SUBTRACT = (operator.add, operator.iadd), (operator.sub, operator.isub)
 _MULTIPLY = (operator.mul, operator.imul)
 _COMPARE = (operator.lt, operator.le, operator.gt, operator.ge)
@@ -28,6 +29,7 @@ _TOGETHER = ("sync", "shfl", "vote", "ballot", "match_a")
 _READS = ("getitem", "static_getitem", "typed_getitem")
 _DEEPEST_TERM = 8
 _KEEPS_ONE = "keeps the value of one of the items"
+_BEST: Verdict = ("best", "")
 
 
 def dependence(loop: Loop) -> Verdict:
@@ -43,6 +45,10 @@ def dependence(loop: Loop) -> Verdict:
 
 def _op(value: Any) -> str:
     return str(value.op) if isinstance(value, ir.Expr) else ""
+
+
+def _is_ordering(value: Any) -> bool:
+    return _op(value) == "binop" and value.fn in _COMPARE
 
 
 def _uses(value: Any) -> list[str]:
@@ -122,7 +128,17 @@ class _Body:
         sources = (chosen - (live - self.carried)) | self.carried | steps
         self.varying = _reach(sources, self._made_from)
         self.counters = self._range_counters()
-        self.carried_verdicts = [self._carried(name) for name in sorted(self.carried)]
+        self._kept: dict[str, Kept] = {}
+        verdicts = {name: self._carried(name) for name in sorted(self.carried)}
+        contests = Contests(loop, self.users, self._term, self._is_no_atomic, self._is_always_the_same_copy)
+        verdicts |= dict.fromkeys(contests.winners(self._kept), _BEST)
+        self.carried_verdicts = list(verdicts.values())
+
+    def _is_no_atomic(self, statement: ir.Assign) -> bool:
+        return _op(statement.value) != "call" or "atomic" not in _called(self.function, statement.value)
+
+    def _is_always_the_same_copy(self, name: str) -> bool:
+        return len(self.values[name]) > 1 and isinstance(self._single(name), ir.Var)
 
     def _made_from(self, name: str) -> list[str]:
         return [user.target.name for user in self.users[name] if isinstance(user, ir.Assign)]
@@ -186,7 +202,7 @@ class _Body:
         ways = {self._combination(value, cycle.__contains__) for value in values} - {"copy"}
         holders = _reach(cycle, self._copies)
         readers = [
-            user.value if isinstance(user, ir.Assign) else user
+            user
             for one in holders
             for user in self.users[one]
             if not (isinstance(user, ir.Assign) and user.target.name in holders)
@@ -199,7 +215,14 @@ class _Body:
         if len(ways) == 1 and None not in ways and not readers:
             return "summed", ""
         is_kept = not any(_op(value) and cycle.intersection(_uses(value)) for value in values)
-        if is_kept and all(_op(one) == "binop" and one.fn in _COMPARE for one in readers):
+        tests = [one for one in readers if isinstance(one, ir.Assign) and _is_ordering(one.value)]
+        if is_kept and len(tests) == len(readers):
+            given = (
+                one for one in self.statements if isinstance(one, ir.Assign) and one.target.name in cycle
+            )
+            self._kept[name] = Kept(
+                holders, [one for one in given if cycle.isdisjoint(_uses(one.value))], tests
+            )
             return "unknown", f"{shown} {_KEEPS_ONE}"
         return "dependent", f"each item needs {shown} from the one before"
 

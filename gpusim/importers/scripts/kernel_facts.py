@@ -12,7 +12,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 Scope = Literal["thread", "block", "grid"]
-Dependence = Literal["independent", "summed", "dependent", "unknown"]
+Dependence = Literal["independent", "summed", "best", "dependent", "unknown"]
 # How the reason begins for a loop that is "dependent" only because an item may end it.
 ENDS_EARLY = "an item decides"
 SCOPES: tuple[Scope, ...] = ("thread", "block", "grid")  # from the narrowest to the widest

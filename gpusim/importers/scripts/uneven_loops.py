@@ -76,7 +76,7 @@ def with_uneven_loop(kernel: Kernel, watched: Sequence[LaunchFacts]) -> Kernel:
 def _starves_the_card(kernel: Kernel, loop: LoopFacts, threads: int) -> bool:
     """Whether a few threads spend long on items that many could share. With shared memory, they share them already."""
     is_long = parse_us(kernel.duration or "0 us") >= _LEAST_EVEN_US
-    is_free = loop.items in ("independent", "summed") and not parse_bytes(kernel.shared_memory)
+    is_free = loop.items in ("independent", "summed", "best") and not parse_bytes(kernel.shared_memory)
     return threads <= _FEW_THREADS and is_long and is_free
 
 

@@ -71,6 +71,12 @@ class Sharing:
                 f"the items of {words} are only added up, so in another order results differ by rounding",
                 True,
             )
+        elif loop.kind == "best":
+            draft.mend(
+                "the items can be worked on in any order",
+                f"{words} keeps its best item",
+                "let each thread keep its own, and break ties between threads by the items' order",
+            )
         elif loop.reason.startswith(ENDS_EARLY):
             text = f"the threads that share {words} drop the items after the one that ends it"
             draft.check(f"{text}, and may take the rest in any order", False, silent=True)
@@ -93,9 +99,13 @@ class Sharing:
             draft.assume(f"items of {shorten(name, 30)} that run side by side do not slow each other")
 
     def assume_sums_in_pieces(self) -> None:
-        if names := [
-            name for name, one in self.kernels.items() if not one.loop or one.loop.kind != "independent"
-        ]:
+        kinds = {name: (one.loop or ItemLoop()).kind for name, one in self.kernels.items()}
+        if names := [name for name, kind in kinds.items() if kind == "best"]:
+            self.draft.assume(
+                f"each piece of {listed(names)} offers its best value and item together, in one 64-bit atomic; "
+                "if they do not fit, that takes one more small kernel"
+            )
+        if names := [name for name, kind in kinds.items() if kind not in ("independent", "best")]:
             self.draft.assume(
                 f"each piece adds its share to the result of {listed(names)} with an atomic; if the thread does more "
                 "with its sum than scale it and add to it, that takes one more small kernel"

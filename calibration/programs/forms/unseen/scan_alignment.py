@@ -141,6 +141,7 @@ class Alignment(Forms):
                 "spread:over=warp + launcher:to=cupy",
                 "spread:over=warp + launcher:to=cuda",
                 "spread:over=block + graph",
+                "spread:over=block + launcher:to=cupy",
                 "spread:over=block + launcher:to=cuda",
             )
         ),

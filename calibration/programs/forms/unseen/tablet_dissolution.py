@@ -172,6 +172,7 @@ class Powder(Forms):
             f"{ONCE} + {more}"
             for more in (
                 "graph",
+                "graph:unroll=10",
                 f"{QUIET} + graph",
                 f"{QUIET} + {DEPENDENT} + graph",
                 "graph-while",
