@@ -26,6 +26,9 @@ KERNELS = {
     "exp_backward": operator(9),
     "multi_tensor_apply_kernel": operator(2, elementwise=False),
     "gemm": operator(5, elementwise=False),
+    "wide": operator(3, grid=64),
+    "torch_flip": operator(3, elementwise=False),
+    "tensor_kernel_scan_innermost_dim": operator(3, elementwise=False),
 }
 
 
@@ -48,6 +51,19 @@ def rows(workload, **card):
 def test_a_run_of_operators_costs_one_launch_its_longest_kernel_and_a_third_of_the_others(launcher, call_us):
     expected_us = 50 * (call_us + 2 + 20 + 9 + (3 + 3) / 3)
     assert time_us(fused(step(launcher, "add", "exp", "add"))) == approx(expected_us, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "names", "launches"),
+    [
+        ("torch", ["add", "torch_flip", "exp"], 1),
+        ("torch", ["add", "tensor_kernel_scan_innermost_dim", "exp", "add"], 2),
+        ("cupy", ["add", "small", "exp"], 1),
+        ("cupy", ["small", "add", "wide", "wide"], 2),
+    ],
+)
+def test_what_a_compiler_takes_into_one_kernel(launcher, names, launches):
+    assert launch_counts(fused(step(launcher, *names)).steps).total() == 50 * launches
 
 
 def test_a_compiled_training_step_also_pays_for_autograd():
@@ -137,7 +153,7 @@ def test_an_optimizer_is_fused_and_must_be_made_capturable():
 
 def test_cupy_fuses_neither_other_shapes_nor_across_an_assignment():
     with pytest.raises(NotPossible):
-        fused(step("cupy", "small", "add", "cupy_copy__float32", "exp"))
+        fused(step("cupy", "wide", "add", "cupy_copy__float32", "exp"))
 
 
 def test_xlas_kernels_are_never_fused():

@@ -20,6 +20,9 @@ from gpusim.workload.steps import is_host_loop, launch_counts
 _LEAST_COMPILED_SHARE = 0.5
 _NAME = "fused {} operators"
 _TRAINING = re.compile(f"backward|[dw]grad|{optimizers.KERNEL}")
+# PyTorch has kernels of their own for these, but its compiler treats them as elementwise operators and as reductions.
+_REARRANGING = re.compile(r"torch_flip|flip_kernel|roll_cuda_kernel|CatArrayBatchedCopy")
+_SCAN = re.compile("tensor_kernel_scan")
 # For each framework: what to do, and what must be true.
 _COMPILERS = {
     "torch": (
@@ -43,12 +46,13 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
         # CuPy's copy is an assignment to a slice, which the next operation may read at other places.
         is_assignment = launch.kernel.startswith("cupy_copy")
         is_timed = workload.kernels[launch.kernel].duration is not None
-        is_update = optimizers.is_update(launch)
-        is_operator = frameworks.is_elementwise(workload, launch.kernel) or is_reduction(launch) or is_update
+        is_torchs = optimizers.is_update(launch) or is_reduction(launch) or _REARRANGING.search(launch.kernel)
+        is_operator = frameworks.is_elementwise(workload, launch.kernel) or bool(is_torchs)
         return is_operator and is_timed and not (is_assignment or launch.blocker)
 
     def is_reduction(launch: Launch) -> bool:
-        return workload.launcher == "torch" and workload.kernels[launch.kernel].reduction
+        reduces = workload.kernels[launch.kernel].reduction or bool(_SCAN.search(launch.kernel))
+        return workload.launcher == "torch" and reduces
 
     def without_clones(steps: Steps) -> Iterator[Step]:
         """torch.compile keeps in registers what PyTorch copies between two operators."""
@@ -64,15 +68,14 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
         leader = next(iter(run))
         if is_reduction([*run][-1]):
             return False
-        first, this = (workload.kernels[one.kernel] for one in (leader, launch))
-        return launch.stream == leader.stream and (
-            workload.launcher == "torch" or first.blocks == this.blocks
-        )
+        # What fits one block is broadcast over the others' shape.
+        grids = {workload.kernels[one.kernel].blocks for one in (*run, launch)} - {1}
+        return launch.stream == leader.stream and (workload.launcher == "torch" or len(grids) <= 1)
 
     def merge(run: list[Launch]) -> Launch:
         lengths.append(len(run))
         draft.concerns(run)
-        kernel = _fused([_as_compiled(workload.kernels[launch.kernel], profile) for launch in run], profile)
+        kernel = _fused([_as_compiled(launch, workload, profile) for launch in run], profile)
         return as_one_launch(run, draft.add_kernel(_NAME.format(len(run)), kernel))
 
     def compiled(steps: Steps, owner: Step | None) -> Steps:
@@ -117,9 +120,10 @@ def _slowdown(workload: Workload, steps: Steps, profile: Profile) -> float:
     return fmean(parse_us(cost) / usual_us if cost else 1 for cost in costs) if usual_us else 1
 
 
-def _as_compiled(kernel: Kernel, profile: Profile) -> Kernel:
-    """PyTorch gives a small reduction few blocks, each with a long loop. Its compiler spreads that over the card."""
-    if not kernel.reduction or kernel.blocks >= profile["sm_count"]:
+def _as_compiled(launch: Launch, workload: Workload, profile: Profile) -> Kernel:
+    """PyTorch gives a small reduction or update a few blocks with long loops. Its compiler spreads those out."""
+    kernel = workload.kernels[launch.kernel]
+    if not (kernel.reduction or optimizers.is_update(launch)) or kernel.blocks >= profile["sm_count"]:
         return kernel
     duration_us = parse_us(kernel.duration or "")
     saved_us = max(0.0, duration_us - profile["empty_kernel"]) * (1 - profile["compiled_reduction"])
