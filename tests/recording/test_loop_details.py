@@ -236,3 +236,22 @@ def test_a_constant_that_goes_to_rotating_buffers_needs_a_graph_for_each():
             scale[4, 64](u, 2)
     """)
     assert "capture 3 graphs" in changes(workload, "graph")
+
+
+@pytest.mark.parametrize(
+    ("inside", "after", "how"),
+    [
+        ("", "for rate, curve in curves.items(): pass", "computed"),
+        ("rate += curves.get(1, [0])[0]", "", "readback"),
+    ],
+)
+def test_a_name_that_is_used_again_after_the_loop_does_not_tie_it_to_a_result(inside, after, how):
+    workload = studied(f"""
+        curves = {{}}
+        for rate in (1, 3, 4, 9, 11, 20):
+            {inside}
+            scale[4, 64](u, rate)
+            curves[rate] = u.copy_to_host()
+        {after}
+    """)
+    assert of_kind(workload, Launch)[0].changes == (Change(how, "rate"),)

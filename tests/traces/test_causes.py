@@ -186,3 +186,20 @@ def test_a_readback_is_issued_no_sooner_than_its_copy_call_ended(tmp_path):
     imported = program.read(tmp_path, CARD.with_values(copy_call=1, copy_handover=8, handover_window=0.1))
     assert imported.workload.steps[0].steps[1] == Host("2 us", issuing=True)
     assert not imported.summary.replay_is_far
+
+
+def test_a_graphs_parent_kernel_whose_start_is_that_of_an_earlier_replay_starts_after_the_node_before(
+    tmp_path,
+):
+    program = Program()
+    for _ in range(5):
+        program.call("cudaGraphLaunch")
+        program.kernel("prepare")
+        program.kernel("parent", 30)
+        parent = program.events[-1]
+        parent["ts"], parent["dur"] = 900, parent["ts"] + parent["dur"] - 900
+        program.kernel("finish")
+        program.sync()
+    workload = program.read(tmp_path).workload
+    assert outline(workload.steps[-1].steps[-2].steps) == ["prepare", "parent", "finish"]
+    assert workload.kernels["parent"].duration == "31 us"

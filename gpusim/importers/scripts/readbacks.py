@@ -54,10 +54,10 @@ def use_of(flow: Flow, values: Sequence[float | None]) -> str | None:
 class Follower:
     """Follows values through the `roots`, which are the statements that are studied, and all that those may call."""
 
-    def __init__(self, events: Sequence[Event], roots: Sequence[ast.AST], code: Code) -> None:
+    def __init__(self, events: Sequence[Event], roots: Sequence[ast.stmt], code: Code) -> None:
         self.code, self.roots = code, tuple(roots)
         kinds = {(event.path.position.frames, event.kind) for event in events}
-        self.variables = Variables(code, {frames for frames, _ in kinds})
+        self.variables = Variables(code, {frames for frames, _ in kinds}, self.roots)
         self.calls = {node for frames, kind in kinds if kind not in ("readback", "sync") for node in frames}
         self.holding = {one for frames, _ in kinds for node in frames for one in code.around(node)}
         self.on_card = {one for event in events for one in _device_arrays(event)}

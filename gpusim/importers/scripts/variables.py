@@ -6,7 +6,7 @@ Order is ignored, and an attribute is known by its name alone. So an answer may 
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import PurePath
@@ -37,9 +37,11 @@ class Variables:
     """A variable is a pair of its scope and its name. The scope is None for a global, and "." for an attribute.
 
     Functions, classes, calls and numbers stand for themselves, and ("result", function) for what that returns.
+    `roots` are the statements that are studied. What a name is used for after them does not count.
     """
 
-    def __init__(self, code: Code, stacks: Collection[tuple[Node, ...]]) -> None:
+    def __init__(self, code: Code, stacks: Collection[tuple[Node, ...]], roots: Sequence[ast.stmt]) -> None:
+        self._roots = roots
         self.code, self.variable, self._locals = code, cache(self._variable), cache(_locals)
         nodes = [node for file in range(len(code.sources)) for node in ast.walk(code.tree(file))]
         files = {PurePath(source.path).stem for source in code.sources}
@@ -232,8 +234,26 @@ class Variables:
             # Only a dictionary's entry is surely no copy into an array.
             if isinstance(getattr(target.slice, "value", None), str):
                 self._link(self.variable(target), self.holders(value))
-        elif target:
+        elif target and not self._is_set_afterwards(target):
             self._link(self.variable(target), self.holders(value))
+
+    def _is_set_afterwards(self, target: ast.AST) -> bool:
+        """Whether this sets a variable of the roots' own function or module, once they have run for the last time."""
+        code, scope = self.code, self.code.scope_of(target)
+        is_own = isinstance(target, ast.Name) and self.variable(target) == (
+            None if isinstance(scope, ast.Module) else scope,
+            target.id,
+        )
+        return (
+            is_own
+            and bool(self._roots)
+            and all(
+                code.scope_of(root) is scope
+                and (root.end_lineno or root.lineno) < getattr(target, "lineno", 0)
+                and set(code.loops_around(root)).isdisjoint(code.around(target))
+                for root in self._roots
+            )
+        )
 
     def _bind(self, node: ast.AST) -> None:
         match node:

@@ -1,8 +1,11 @@
 """Picks one process and card, and joins its GPU work to the calls that issued it."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from gpusim.errors import GpusimError
 from gpusim.importers.traces.summary import Context, Tally
@@ -44,6 +47,7 @@ def join(timeline: Timeline, context: Context, profile: Profile, tally: Tally) -
             tally.add("GPU operations of other processes or devices", operation.end_ns - operation.start_ns)
             if operation.process == context.process:
                 elsewhere.add(operation.correlation)
+    _mend_stale_starts([nodes for nodes in work.values() if len(nodes) > 1])
     joined: list[Joined] = []
     seen = elsewhere - work.keys()
     for call in sorted(timeline.calls, key=attrgetter("start_ns")):
@@ -57,6 +61,21 @@ def join(timeline: Timeline, context: Context, profile: Profile, tally: Tally) -
         joined += _infer_calls(list(work.values()), joined, profile, tally)
         joined.sort(key=lambda pair: pair[0].start_ns)
     return joined
+
+
+def _mend_stale_starts(graphs: Sequence[list[Operation]]) -> None:
+    """CUPTI gives a graph's kernel that launches children the same start in every replay. Its end is right."""
+    start_of = attrgetter("name", "stream", "start_ns")
+    firsts = Counter(start_of(nodes[0]) for nodes in graphs)
+    replays = [nodes for nodes in graphs if firsts[start_of(nodes[0])] > 1]
+    starts = Counter(start_of(one) for nodes in replays for one in nodes)
+    for nodes in replays:
+        ends_ns = [one.end_ns for one in nodes]
+        for place, one in enumerate(nodes):
+            if starts[start_of(one)] > 1:
+                earlier_ns = (end_ns for end_ns in ends_ns if end_ns < one.end_ns)
+                nodes[place] = replace(one, start_ns=max(earlier_ns, default=one.end_ns))
+        nodes.sort(key=attrgetter("start_ns"))
 
 
 def _infer_calls(
