@@ -79,7 +79,7 @@ _LIMITS = [
            lowest=0, highest=1),
     _limit("fused_further_arrays", 3, "", "most arrays that a fused kernel accesses beyond those of one operator",
            lowest=0),
-    _limit("compiled_reduction", 0.25, "", "share of a small reduction's work that remains under torch.compile",
+    _limit("compiled_reduction", 0.25, "", "share of a small reduction or update that remains under torch.compile",
            lowest=0, highest=1),
     _limit("compiled_call", 30, "us", "what a call of a function under torch.compile spends on guards and wrappers",
            lowest=0),

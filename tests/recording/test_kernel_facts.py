@@ -208,6 +208,7 @@ def test_an_early_end_does_not_hide_what_else_ties_the_items_together():
 
 SHARABLE_SEARCHES = [
     "c = abs(a[i] - b[i])\nif c < best:\n    best = c\n    where = i - 1",
+    "if abs(a[i]) * 0.5 > best:\n    best, where = abs(a[i]) * 0.5, i",
     "if best <= a[i]:\n    best = a[i]",
     "if i != n // 2 and a[i] > best:\n    best, where = a[i], i",
     "if a[i] > best and b[i] > 0:\n    best, where = a[i], i",
@@ -230,6 +231,15 @@ ORDERED_SEARCHES = [
     "is_new = 0\nif a[i] > best:\n    best, is_new = a[i], 1\nb[i] = is_new",
     "is_new = a[i] > best\nif is_new:\n    best = a[i]\nb[i] = is_new",
     "if a[i] > best:\n    best = a[i]\n    continue\nb[i] = 1",
+    "if b[i] > 0 or a[i] > best:\n    best, where = a[i], i",
+    "if a[i] > best:\n    best, where = float32(a[i]), i",
+    "if a[i] * 0.5 > best:\n    best = a[i] * 0.25",
+    "if a[i] - b[i] > best:\n    best = b[i] - a[i]",
+    "if math.sin(a[i]) > best:\n    best = math.cos(a[i])",
+    "c = a[i]\na[i] = b[i]\nif c > best:\n    best, where = a[i], i",
+    "old = best\nfor j in range(n):\n    if a[i * n + j] > old:\n        best, where = a[i * n + j], j",
+    "old = best\nif a[i] > best:\n    best, where = a[i], i\nif b[i] < 0:\n    best = old",
+    "c = a[where]\nwhere += 1\nif c > best:\n    best = a[where]",
     "if a[i] > best + 0.1:\n    best = a[i]",
     "if a[i] > best:\n    best = a[i]\n    break",
     "if a[i] > 0:\n    where = i",
@@ -239,9 +249,10 @@ ORDERED_SEARCHES = [
 @pytest.mark.parametrize("body", SHARABLE_SEARCHES + ORDERED_SEARCHES)
 def test_a_search_for_the_best_item_is_told_from_one_that_depends_on_the_order(body):
     start = "def search(a, b, index, n):\n    best, other, total, where = 0.0, 0.0, 0.0, 0\n    for i in range(n):\n"
-    exec(f"{start}{indent(body, 8 * ' ')}\n    b[0] = best + other + total + where", names := {"cuda": cuda})
-    kind, _ = build(kernel_of(names["search"], FLOATS, FLOATS, INTS, types.int64), H100).verdicts[0]
+    exec(f"{start}{indent(body, 8 * ' ')}\n    b[0] = best + other + total + where", names := dict(globals()))
+    kind, reason = build(kernel_of(names["search"], FLOATS, FLOATS, INTS, types.int64), H100).verdicts[0]
     assert kind in (("best",) if body in SHARABLE_SEARCHES else ("unknown", "dependent"))
+    assert kind == "best" or "item" in reason
 
 
 def test_a_loop_too_long_for_a_short_jump_is_read_as_any_other():

@@ -188,18 +188,20 @@ def test_a_readback_is_issued_no_sooner_than_its_copy_call_ended(tmp_path):
     assert not imported.summary.replay_is_far
 
 
-def test_a_graphs_parent_kernel_whose_start_is_that_of_an_earlier_replay_starts_after_the_node_before(
-    tmp_path,
-):
+@pytest.mark.parametrize(
+    ("names", "duration"),
+    [(["prepare", "parent", "finish"], "31 us"), (["parent", "finish"], "32 us"), (["parent"], "32 us")],
+)
+def test_a_graphs_kernel_with_the_start_of_an_earlier_replay_starts_when_it_could(tmp_path, names, duration):
     program = Program()
     for _ in range(5):
         program.call("cudaGraphLaunch")
-        program.kernel("prepare")
-        program.kernel("parent", 30)
-        parent = program.events[-1]
-        parent["ts"], parent["dur"] = 900, parent["ts"] + parent["dur"] - 900
-        program.kernel("finish")
+        for name in names:
+            program.kernel(name, 30)
+            if name == "parent":
+                parent = program.events[-1]
+                parent["ts"], parent["dur"] = 900, parent["ts"] + parent["dur"] - 900
         program.sync()
-    workload = program.read(tmp_path).workload
-    assert outline(workload.steps[-1].steps[-2].steps) == ["prepare", "parent", "finish"]
-    assert workload.kernels["parent"].duration == "31 us"
+    imported = program.read(tmp_path)
+    assert imported.workload.kernels["parent"].duration == duration
+    assert list(left_out(imported).values()) == [5]

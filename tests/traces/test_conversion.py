@@ -53,6 +53,15 @@ def test_a_quicker_host_also_runs_the_profiler_and_every_other_call_quicker(tmp_
     assert usual_us - quick_us >= 10 * 15
 
 
+def test_two_threads_that_launch_by_turns_are_no_quicker_host(tmp_path):
+    program = Program()
+    for number in range(40):
+        program.thread = number % 2
+        program.launch("smooth", 1)
+        program.idle(-2.5)
+    assert program.read(tmp_path).workload.driver_launch is None
+
+
 def test_overhead_never_takes_more_than_three_quarters(tmp_path):
     slowed = solver().read(tmp_path, CARD.with_values(torch_profiler_call_overhead=100))
     assert slowed.workload.kernels["norm"].launch_cost == "1.25 us"

@@ -3,13 +3,15 @@
 Threads can share such a loop, if each keeps its own best and they then compare those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from numba.cuda.core import ir
 
-from calibration.recording.instrumenting.control_flow import decided_by
+from calibration.recording.instrumenting.control_flow import decided_by, reached
 from calibration.recording.instrumenting.source import Loop
+
+_CONSTANTS = ir.Const | ir.Global | ir.FreeVar
 
 
 class Kept(NamedTuple):
@@ -23,28 +25,34 @@ class Kept(NamedTuple):
     tests: Sequence[ir.Assign]
 
 
-class Contests:
-    """`users` has the statements of the loop that use each name. `term` is equal for values that are computed alike."""
+class Body(Protocol):
+    """What is known of one trip of the loop. `users` has the statements that use each name."""
 
-    def __init__(
-        self,
-        loop: Loop,
-        users: Mapping[str, Sequence[Any]],
-        term: Callable[[ir.Var], object],
-        is_harmless: Callable[[ir.Assign], bool],
-        is_passed_on: Callable[[str], bool],
-    ) -> None:
-        self.loop, self.users, self.term = loop, users, term
-        self.is_harmless, self.is_passed_on = is_harmless, is_passed_on
-        self.homes = {id(one): label for label in loop.body for one in loop.function.blocks[label].body}
+    @property
+    def loop(self) -> Loop: ...
+    @property
+    def users(self) -> Mapping[str, Sequence[Any]]: ...
+    def given_this_trip(self, name: str) -> Any: ...
+    def is_atomic(self, value: Any) -> bool: ...
+    def may_change(self, value: Any) -> bool: ...
+    def is_always_the_same_copy(self, name: str) -> bool: ...
+
+
+class Contests:
+    def __init__(self, body: Body) -> None:
+        self.body, self.loop, self.users = body, body.loop, body.users
+        blocks = {label: self.loop.function.blocks[label] for label in self.loop.body}
+        self.homes = {id(one): label for label, block in blocks.items() for one in block.body}
+        self.successors = {label: block.terminator.get_targets() for label, block in blocks.items()}
 
     def winners(self, kept: Mapping[str, Kept]) -> set[str]:
         """The variables that end up with the best item's values, in whichever order the items come."""
+        # A copy under another name may be out of date.
         apart = {
             name: one
             for name, one in kept.items()
             if len(one.takes) == 1
-            and all(other is one or one.holders.isdisjoint(other.holders) for other in kept.values())
+            and len({held.split(".")[0] for held in one.holders if held[0] != "$"}) == 1
         }
         found: set[str] = set()
         for best in (one for one in apart.values() if len(one.tests) == 1):
@@ -63,11 +71,11 @@ class Contests:
         (test,), (take,) = best.tests, best.takes
         rivals = [one for one in test.value.list_vars() if one.name not in best.holders]
         branch = self._branch_on(test)
-        if not branch or [self.term(one) for one in rivals] != [self.term(take.value)]:
+        if not (branch and len(rivals) == 1 and self._are_equal(rivals[0], take.value)):
             return False
         loop, blocks = self.loop, self.loop.function.blocks
-        successors = {label: blocks[label].terminator.get_targets() for label in loop.body}
-        passed, failed = decided_by(successors, loop.head, [branch.truebr, branch.falsebr])
+        passed, failed = decided_by(self.successors, loop.head, [branch.truebr, branch.falsebr])
+        if_it_fails = self.successors | {self.homes[id(branch)]: [branch.falsebr]}
         decided = passed | failed
 
         def is_contained(statement: Any) -> bool:
@@ -75,14 +83,40 @@ class Contests:
                 return isinstance(statement, ir.Del | ir.Jump | ir.Branch)
             name = statement.target.name
             stays_inside = all(self.homes[id(user)] in decided for user in self.users[name])
-            return self.is_harmless(statement) and (
-                name in holders or stays_inside or self.is_passed_on(name)
-            )
+            is_unseen = name in holders or stays_inside or self.body.is_always_the_same_copy(name)
+            return is_unseen and not self.body.is_atomic(statement.value)
 
         return (
-            self.homes[id(take)] in passed - failed
+            self.homes[id(take)] in passed - reached(if_it_fails, [loop.head])
             and decided <= loop.body
             and all(is_contained(one) for label in decided for one in blocks[label].body)
+        )
+
+    def _origin(self, value: Any) -> Any:
+        """The first variable of a chain of copies."""
+        while isinstance(value, ir.Var) and isinstance(
+            given := self.body.given_this_trip(value.name), ir.Var
+        ):
+            value = given
+        return value
+
+    def _are_equal(self, one: Any, other: Any) -> bool:
+        """Whether two variables surely hold the same number, because they are computed alike."""
+        one, other = self._origin(one), self._origin(other)
+        if not (isinstance(one, ir.Var) and isinstance(other, ir.Var)):
+            return False
+        if one.name == other.name:
+            return True
+        one, other = self.body.given_this_trip(one.name), self.body.given_this_trip(other.name)
+        if isinstance(one, _CONSTANTS) and isinstance(other, _CONSTANTS):
+            return one.value is other.value or repr(one.value) == repr(other.value)
+        if not (isinstance(one, ir.Expr) and isinstance(other, ir.Expr)) or self.body.may_change(one):
+            return False
+        parts, others = one.list_vars(), other.list_vars()
+        return (
+            _shape(one) == _shape(other)
+            and len(parts) == len(others)
+            and all(map(self._are_equal, parts, others))
         )
 
     def _branch_on(self, statement: ir.Assign) -> ir.Branch | None:
@@ -93,3 +127,11 @@ class Contests:
                     (one for one in self.users[truth.target.name] if isinstance(one, ir.Branch)), None
                 )
         return None
+
+
+def _shape(expression: ir.Expr) -> list[object]:
+    """All that tells expressions apart, except their variables."""
+    parts = expression._kws
+    named = (parts.get(part) for part in ("fn", "attr", "index"))
+    keywords = [name for name, _ in parts.get("kws", ())]
+    return [expression.op, *(part for part in named if not isinstance(part, ir.Var)), *keywords]

@@ -1,7 +1,7 @@
 """Finds the loops of a control flow graph, be it Numba's or that of PTX."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 
 def natural_loops(successors: Mapping[int, Sequence[int]], entry: int) -> dict[int, set[int]]:
@@ -33,19 +33,22 @@ def natural_loops(successors: Mapping[int, Sequence[int]], entry: int) -> dict[i
     return dict(sorted(loops.items(), key=lambda loop: -len(loop[1])))
 
 
+def reached(
+    successors: Mapping[int, Sequence[int]], starts: Sequence[int], stops: Set[int] = frozenset()
+) -> set[int]:
+    found, waiting = set[int](), list(starts)
+    while waiting:
+        if (block := waiting.pop()) not in found and block not in stops:
+            found.add(block)
+            waiting += successors.get(block, ())
+    return found
+
+
 def decided_by(successors: Mapping[int, Sequence[int]], head: int, targets: Sequence[int]) -> list[set[int]]:
     """For each target of a branch in a loop, the blocks that may run from there until all the ways meet again.
 
     `successors` has the loop's blocks alone.
     """
-
-    def reached(starts: Sequence[int], stops: set[int]) -> set[int]:
-        found, waiting = set[int](), list(starts)
-        while waiting:
-            if (block := waiting.pop()) not in found | stops:
-                found.add(block)
-                waiting += successors.get(block, ()) if block != head else ()
-        return found
-
-    meetings = {block for block in reached(targets, set()) if head not in reached(targets, {block})}
-    return [reached([target], meetings) for target in targets]
+    trip = {**successors, head: ()}
+    meetings = {block for block in reached(trip, targets) if head not in reached(trip, targets, {block})}
+    return [reached(trip, [target], meetings) for target in targets]

@@ -122,6 +122,7 @@ class _Body:
         flow = analysis.compute_use_defs({label: _without_deletions(one) for label, one in blocks.items()})
         graph = analysis.compute_cfg_from_blocks(blocks)
         live = analysis.compute_live_map(graph, blocks, flow.usemap, flow.defmap)[loop.head]
+        self._live = live
         self.carried = {name for name in live if name in self.values and not self._is_only_passed_on(name)}
         steps = {name for name, values in self.values.items() if _op(values[0]) == "iternext"}
         chosen = {name for name in self.values if self._single(name) is None}
@@ -130,14 +131,23 @@ class _Body:
         self.counters = self._range_counters()
         self._kept: dict[str, Kept] = {}
         verdicts = {name: self._carried(name) for name in sorted(self.carried)}
-        contests = Contests(loop, self.users, self._term, self._is_no_atomic, self._is_always_the_same_copy)
-        verdicts |= dict.fromkeys(contests.winners(self._kept), _BEST)
+        verdicts |= dict.fromkeys(Contests(self).winners(self._kept), _BEST)
         self.carried_verdicts = list(verdicts.values())
 
-    def _is_no_atomic(self, statement: ir.Assign) -> bool:
-        return _op(statement.value) != "call" or "atomic" not in _called(self.function, statement.value)
+    def given_this_trip(self, name: str) -> Any:
+        """The one value that a trip gives a variable before it uses it, or None."""
+        return self._single(name) if name in self.values and name not in self._live else None
 
-    def _is_always_the_same_copy(self, name: str) -> bool:
+    def is_atomic(self, value: Any) -> bool:
+        return _op(value) == "call" and "atomic" in _called(self.function, value)
+
+    def may_change(self, value: Any) -> bool:
+        """Whether an expression may give something else when a trip works it out again."""
+        written = {self._array(store.target.name) for store in self._stores()}
+        arrays = {self._array(one) for one in _uses(value) if self._holds_memory(one)}
+        return self.is_atomic(value) or (_op(value) in _READS and bool(arrays & written))
+
+    def is_always_the_same_copy(self, name: str) -> bool:
         return len(self.values[name]) > 1 and isinstance(self._single(name), ir.Var)
 
     def _made_from(self, name: str) -> list[str]:

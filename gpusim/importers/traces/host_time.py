@@ -81,7 +81,8 @@ def _share_of_usual_launch(actions: Sequence[Action], usual_ns: float) -> float:
         for before, one in pairwise(actions)
         if before.kind == one.kind == "launch" and not one.inferred and one.end_ns > before.end_ns
     ]
-    return min(1.0, median(times_ns) / usual_ns) if times_ns and usual_ns else 1.0
+    is_one_thread = len({one.thread for one in actions if one.kind == "launch"}) == 1
+    return min(1.0, median(times_ns) / usual_ns) if times_ns and usual_ns and is_one_thread else 1.0
 
 
 class HostTimes:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from gpusim.profiles import Profile
 READBACK_BYTES = 256
 INFERRED_CALL, INFERRED_BLOCKING_CALL = "inferred MemcpyAsync or launch", "inferred Memcpy"
 MIGRATIONS = "page migrations of managed memory, which are part of the kernels' durations"
+_STALE_STARTS = "start times that the profiler repeated from an earlier replay of a graph"
+_GRAPH_LAUNCH = "GraphLaunch"
 _NEVER_NS = 2**70
 
 Joined = tuple[Call, Sequence[Operation]]
@@ -47,7 +49,6 @@ def join(timeline: Timeline, context: Context, profile: Profile, tally: Tally) -
             tally.add("GPU operations of other processes or devices", operation.end_ns - operation.start_ns)
             if operation.process == context.process:
                 elsewhere.add(operation.correlation)
-    _mend_stale_starts([nodes for nodes in work.values() if len(nodes) > 1])
     joined: list[Joined] = []
     seen = elsewhere - work.keys()
     for call in sorted(timeline.calls, key=attrgetter("start_ns")):
@@ -55,6 +56,7 @@ def join(timeline: Timeline, context: Context, profile: Profile, tally: Tally) -
         if call.process == context.process and (call.correlation <= 0 or call.correlation not in seen):
             seen.add(call.correlation)
             joined.append((call, work.pop(call.correlation, ())))
+    joined = list(_with_fresh_starts(joined, tally))
     if not any(operations for _, operations in joined):
         joined = []  # these calls say nothing about this work
     if work:
@@ -63,19 +65,26 @@ def join(timeline: Timeline, context: Context, profile: Profile, tally: Tally) -
     return joined
 
 
-def _mend_stale_starts(graphs: Sequence[list[Operation]]) -> None:
+def _with_fresh_starts(joined: Sequence[Joined], tally: Tally) -> Iterator[Joined]:
     """CUPTI gives a graph's kernel that launches children the same start in every replay. Its end is right."""
     start_of = attrgetter("name", "stream", "start_ns")
-    firsts = Counter(start_of(nodes[0]) for nodes in graphs)
-    replays = [nodes for nodes in graphs if firsts[start_of(nodes[0])] > 1]
-    starts = Counter(start_of(one) for nodes in replays for one in nodes)
-    for nodes in replays:
-        ends_ns = [one.end_ns for one in nodes]
-        for place, one in enumerate(nodes):
-            if starts[start_of(one)] > 1:
-                earlier_ns = (end_ns for end_ns in ends_ns if end_ns < one.end_ns)
-                nodes[place] = replace(one, start_ns=max(earlier_ns, default=one.end_ns))
-        nodes.sort(key=attrgetter("start_ns"))
+    starts = Counter(start_of(one) for call, nodes in joined if _GRAPH_LAUNCH in call.name for one in nodes)
+    repeated, seen, free_ns = {start for start, count in starts.items() if count > 1}, set(), 0
+    for call, nodes in joined:
+        if repeated and _GRAPH_LAUNCH in call.name:
+            mended = []
+            for one in nodes:
+                if start_of(one) in seen or (start_of(one) in repeated and one.start_ns < call.start_ns):
+                    before_ns = (other.end_ns for other in nodes if other.stream == one.stream)
+                    ends_ns = (end_ns for end_ns in (free_ns, call.end_ns, *before_ns) if end_ns < one.end_ns)
+                    start_ns = max(ends_ns, default=one.start_ns)
+                    tally.add(_STALE_STARTS, start_ns - one.start_ns)
+                    one = replace(one, start_ns=start_ns)
+                mended.append(one)
+            seen.update(repeated.intersection(map(start_of, nodes)))
+            nodes = sorted(mended, key=attrgetter("start_ns"))
+            free_ns = max([free_ns, *(one.end_ns for one in nodes)])
+        yield call, nodes
 
 
 def _infer_calls(
