@@ -106,7 +106,13 @@ class Stacks:
 
     def _kind(self, file: str) -> int:
         _, is_installed, inside = file.rpartition("-packages/")
-        is_framework = is_installed and inside.partition("/")[0] in _FRAMEWORKS
+        # One may be installed anywhere, as with `pip install --target` or from its source.
+        folders = (
+            folder for name in _FRAMEWORKS for folder in getattr(sys.modules.get(name), "__path__", ())
+        )
+        is_framework = any(file.startswith(f"{folder}/") for folder in folders) or (
+            is_installed and inside.partition("/")[0] in _FRAMEWORKS
+        )
         is_standard = not is_installed and file.startswith((_STANDARD_LIBRARY, *_OURS))
         if any(folder in file for folder in _COMPILERS):
             kind = _COMPILER

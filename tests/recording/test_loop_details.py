@@ -1,14 +1,17 @@
 """Loops in which a detail decides whether a rewrite keeps the results."""
 
+from pathlib import Path
+
 import pytest
 
 import gpusim
+from calibration.recording import study
 from gpusim import Copy, Launch, Readback, Repeat
 from gpusim.errors import NotPossible
 from gpusim.views.sketch import sketch
 from gpusim.workload import Change
 from gpusim.workload.steps import launch_counts
-from tests.recording.toy_studies import checked, of_kind, outline, studied
+from tests.recording.toy_studies import checked, of_kind, outline, studied, write
 
 pytestmark = pytest.mark.usefixtures("toy_card")
 
@@ -247,11 +250,37 @@ def test_a_constant_that_goes_to_rotating_buffers_needs_a_graph_for_each():
 )
 def test_a_name_that_is_used_again_after_the_loop_does_not_tie_it_to_a_result(inside, after, how):
     workload = studied(f"""
-        curves = {{}}
-        for rate in (1, 3, 4, 9, 11, 20):
-            {inside}
-            scale[4, 64](u, rate)
-            curves[rate] = u.copy_to_host()
-        {after}
+        def main():
+            curves = {{}}
+            for rate in (1, 3, 4, 9, 11, 20):
+                {inside}
+                scale[4, 64](u, rate)
+                curves[rate] = u.copy_to_host()
+            {after}
+        main()
     """)
     assert of_kind(workload, Launch)[0].changes == (Change(how, "rate"),)
+
+
+def test_a_name_that_is_set_after_the_loop_may_carry_a_result_into_the_next_call():
+    workload = studied("""
+        def phase(h, rate):
+            for i in range(40):
+                scale[4, 64](u, rate[0])
+                relax[4, 64](u, u)
+                u.copy_to_host(h)
+            first = h[:1]
+            return first
+        h = np.ones(8)
+        phase(h, phase(h, np.ones(1)))
+    """)
+    assert {one.use for one in of_kind(workload, Readback)} == {"steers"}
+
+
+def test_a_framework_outside_site_packages_is_not_taken_for_the_scripts_own_code():
+    for name in ("triton", "helpers"):
+        Path(name).mkdir()
+        Path(name, "__init__.py").write_text(f"NAME = '{name}'")
+    observation = study.observe(write("import helpers, triton\nfor i in range(9):\n    relax[4, 64](u, v)"))
+    folders = {Path(one.path).parent.name for one in observation.watch.sources}
+    assert folders & {"triton", "helpers"} == {"helpers"}

@@ -240,20 +240,28 @@ class Variables:
     def _is_set_afterwards(self, target: ast.AST) -> bool:
         """Whether this sets a variable of the roots' own function or module, once they have run for the last time."""
         code, scope = self.code, self.code.scope_of(target)
-        is_own = isinstance(target, ast.Name) and self.variable(target) == (
-            None if isinstance(scope, ast.Module) else scope,
-            target.id,
-        )
-        return (
-            is_own
-            and bool(self._roots)
-            and all(
-                code.scope_of(root) is scope
-                and (root.end_lineno or root.lineno) < getattr(target, "lineno", 0)
-                and set(code.loops_around(root)).isdisjoint(code.around(target))
-                for root in self._roots
-            )
-        )
+        owner = None if isinstance(scope, ast.Module) else scope
+        if not (isinstance(target, ast.Name) and self.variable(target) == (owner, target.id) and self._roots):
+            return False
+        return all(
+            code.scope_of(root) is scope
+            and (root.end_lineno or root.lineno) < target.lineno
+            and set(code.loops_around(root)).isdisjoint(code.around(target))
+            for root in self._roots
+        ) and self._runs_once(scope)
+
+    def _runs_once(self, scope: ast.AST) -> bool:
+        """A module does, and so does a function that only its module calls, in one place, as it does `main`."""
+        code = self.code
+        if not isinstance(scope, ast.FunctionDef):
+            return isinstance(scope, ast.Module)
+        module = code.parent(scope)
+        match [one for one in ast.walk(module) if getattr(one, "id", None) == scope.name]:
+            case [ast.Name() as name] if scope in self._seen_callees.get(code.parent(name), ()):
+                is_direct = getattr(code.parent(name), "func", None) is name and not scope.decorator_list
+                is_at_top = isinstance(module, ast.Module) and code.scope_of(name) is module
+                return is_direct and is_at_top and not code.loops_around(name)
+        return False
 
     def _bind(self, node: ast.AST) -> None:
         match node:
