@@ -1,7 +1,7 @@
-"""All that release 0.1.0 offered is still offered: names, parameters, flags, keys and JSON fields.
+"""All that a release offered is still offered: names, parameters, flags, keys and JSON fields.
 
-formats/interface_1.txt has one line for each. It is what this file prints with that release on PYTHONPATH;
-never write it again from later code.
+formats/interface_N.txt has one line for each that release 0.N.0 added. Run as a script, this file prints the lines
+for a new release. Never write an old list again from later code.
 """
 
 import gzip
@@ -11,11 +11,15 @@ import re
 import tempfile
 from pathlib import Path
 
+import pytest
 import typer
 from typer.testing import CliRunner
 
+pytest.importorskip("numba_cuda")
+
 import calibration
 import calibration.recording
+import calibration.runtime
 import gpusim
 from calibration.results import MockupResult
 from gpusim.api.inputs import examples
@@ -24,7 +28,6 @@ from gpusim.profiles import PARAMETERS
 from gpusim.rewrites import REWRITES
 
 TESTS = Path(__file__).parent
-RELEASED = TESTS / "formats" / "interface_1.txt"
 TRACE = TESTS / "traces" / "files" / "cg_1048576_graph.trace.json.gz"
 # Programs get these from a call, and never construct them.
 RESULTS = ("Prediction", "Comparison", "Inspection", "Sweep", "Recording")
@@ -58,11 +61,12 @@ def parameters(name, function):
 
 
 def python_names():
-    for package in (gpusim, calibration, calibration.recording):
+    for package in (gpusim, calibration, calibration.recording, calibration.runtime):
         for name in package.__all__:
             value = getattr(package, name)
             yield f"{package.__name__}.{name}"
-            if name not in RESULTS and not (inspect.isclass(value) and issubclass(value, Exception)):
+            is_error = inspect.isclass(value) and issubclass(value, Exception)
+            if (inspect.isclass(value) or inspect.isfunction(value)) and name not in RESULTS and not is_error:
                 yield from parameters(f"{package.__name__}.{name}", value)
 
 
@@ -138,15 +142,19 @@ def offered():
     return {*python_names(), *flags(), *keys(), *answers()}
 
 
-def test_nothing_of_the_release_is_gone():
-    released = set(RELEASED.read_text("utf-8").splitlines())
-    assert sorted(released - offered()) == []
+def released():
+    lists = TESTS.glob("formats/interface_*.txt")
+    return {line for path in lists for line in path.read_text("utf-8").splitlines()}
+
+
+def test_nothing_of_a_release_is_gone():
+    assert sorted(released() - offered()) == []
 
 
 if __name__ == "__main__":
     # An attribute is public only if the release's manual names it.
     pages = Path(gpusim.__file__).parents[1].glob("docs/*.md")
     documented = set(re.findall(r"[`.](\w+)", " ".join(page.read_text("utf-8") for page in pages)))
-    for line in sorted(offered()):
+    for line in sorted(offered() - released()):
         if not line.startswith("attribute") or line.rpartition(".")[2] in documented:
             print(line)

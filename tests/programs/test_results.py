@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+import calibration
 from calibration.validation.results import Case, ValidationRun, VariantResult, merged, read_run, write_run
 from gpusim.errors import GpusimError
 from gpusim.workload import Kernel, Launch, Workload
@@ -47,6 +48,14 @@ def test_the_first_format_stays_readable(tmp_path):
     for holder in (found.cases[0], found.cases[0].variants[1]):
         holder.workload.update(to_table(from_table(holder.workload)))
     assert found == replace(RUN, format=1)
+
+
+def test_a_run_of_the_second_format_is_still_scored_from_its_observations_and_traces():
+    sample = Path(__file__).parents[1] / "formats" / "validation_2.json.gz"
+    studied = calibration.validate(sample, profile="h200").to_dict()["studies"]["programs"]
+    assert {one["program"] for one in studied} == {"floyd", "mean_shift", "scan_alignment"}
+    for one in studied:
+        assert len(one["forms"]) >= 10 and all(abs(form["error"]) < 0.5 for form in one["forms"])
 
 
 @pytest.mark.parametrize(
