@@ -119,9 +119,11 @@ def mockup(
     if any(key.startswith("profile.") for key in set or ()):
         raise GpusimError("profile parameters cannot be set for a mock-up, since it runs on the real card")
     # It runs on this machine, whichever one the workload was measured on.
-    elsewhere = {"measured": None, "bare_numba_launch": None, "h2d_gb_s": 0, "d2h_gb_s": 0}
-    elsewhere |= {"pageable_h2d_gb_s": 0, "pageable_d2h_gb_s": 0, "round_trip": None, "copy_handover": None}
-    workload = structs.replace(gpusim.load(source, profile=card), driver_launch=None, **elsewhere)
+    elsewhere = {
+        **dict.fromkeys(["measured", "bare_numba_launch", "driver_launch", "round_trip", "copy_handover"]),
+        **dict.fromkeys(["h2d_gb_s", "d2h_gb_s", "pageable_h2d_gb_s", "pageable_d2h_gb_s"], 0),
+    }
+    workload = structs.replace(gpusim.load(source, profile=card), **elsewhere)
     predicted = gpusim.predict(workload, rewrite, profile=card, set=set)
     require_gpu("a mock-up")
     from calibration.runner.mockup import Mockup, Runner

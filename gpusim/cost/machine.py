@@ -1,5 +1,7 @@
 """How the host and link on which a workload was recorded differ in speed from the profile's."""
 
+from collections.abc import Mapping
+
 from gpusim.profiles import PARAMETERS, Profile
 from gpusim.units import parse_us
 from gpusim.workload import Workload
@@ -52,10 +54,19 @@ def link_factors(workload: Workload, profile: Profile) -> dict[str, float]:
     return factors | {"duplex_bandwidth": seen_gb_s / usual_gb_s}
 
 
-def on_machine(profile: Profile, workload: Workload) -> Profile:
-    """The profile with the host and the link that the workload was recorded on."""
-    host = (name for name, parameter in PARAMETERS.items() if parameter.group == "host")
-    factors = dict.fromkeys(host, host_slowdown(workload, profile)) | link_factors(workload, profile)
+def _scaled(profile: Profile, factors: Mapping[str, float]) -> Profile:
     return profile.with_values(
         **{name: profile[name] * factor for name, factor in factors.items() if factor != 1}
+    )
+
+
+def with_slower_host(profile: Profile, slowdown: float) -> Profile:
+    host = (name for name, parameter in PARAMETERS.items() if parameter.group == "host")
+    return _scaled(profile, dict.fromkeys(host, slowdown))
+
+
+def on_machine(profile: Profile, workload: Workload) -> Profile:
+    """The profile with the host and the link that the workload was recorded on."""
+    return _scaled(
+        with_slower_host(profile, host_slowdown(workload, profile)), link_factors(workload, profile)
     )

@@ -7,7 +7,7 @@ from gpusim.rewrites.common.options import one_of
 from gpusim.rewrites.common.rewrite import Outcome, Rewrite
 from gpusim.rewrites.common.search import Recipe, Search
 from gpusim.rewrites.common.uneven import Sharing, uneven_kernels
-from gpusim.workload import ItemLoop, Workload, sharing
+from gpusim.workload import Workload, sharing
 
 
 def spread(workload: Workload, profile: Profile, over: str = "warp") -> Outcome:
@@ -17,7 +17,7 @@ def spread(workload: Workload, profile: Profile, over: str = "warp") -> Outcome:
     change = (
         f"in {found.names}, let {group} stride through each thread's loop; its first thread does the rest"
     )
-    if kinds := {(one.loop or ItemLoop()).kind for one in found.kernels.values()} - {"independent"}:
+    if kinds := set(found.kinds.values()) - {"independent"}:
         means = "shuffles" if over == "warp" else "shuffles and shared memory"
         change += f", once {means} have {'combined the results' if 'best' in kinds else 'added up the sum'}"
     return found.outcome(

@@ -99,7 +99,7 @@ def _seems_independent(loop: Repeat) -> bool:
 def _check(draft: Draft, loop: Repeat) -> None:
     launches = launches_in(loop.steps)
     draft.concerns([loop])
-    if loop.independent and not (draft.workload.profiled or draft.workload.observed):
+    if waits.is_vouched_for(draft.workload, loop):
         draft.check(f"{_INDEPENDENT}: {named(loop)} is marked independent", True)
     else:
         # Needs do not say from which iteration a result comes, and a sample may miss some.

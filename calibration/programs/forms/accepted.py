@@ -7,6 +7,7 @@ from calibration.programs.forms.plans import Plan
 
 GRAPH, LAUNCHER = r"graph(:unroll=\d+)?", "launcher:to=(cuda|cupy)"
 FEWER_SYNCS, SPREAD = r"fewer-syncs:every=[1-9]\d*", "spread:over=(warp|block)"
+WORK_LIST, STREAMS = r"work-list(:threshold=\d+)?", r"streams(:count=[1-9]\d*)?"
 
 
 def accept(plan: Plan, *families: Sequence[str]) -> None:

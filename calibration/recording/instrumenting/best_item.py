@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numba.cuda.core import ir
 
-from calibration.recording.instrumenting.control_flow import decided_by, reached
+from calibration.recording.instrumenting.control_flow import decided_by, reach
 from calibration.recording.instrumenting.source import Loop
 
 _CONSTANTS = ir.Const | ir.Global | ir.FreeVar
@@ -87,7 +87,7 @@ class Contests:
             return is_unseen and not self.body.is_atomic(statement.value)
 
         return (
-            self.homes[id(take)] in passed - reached(if_it_fails, [loop.head])
+            self.homes[id(take)] in passed - reach([loop.head], lambda label: if_it_fails.get(label, ()))
             and decided <= loop.body
             and all(is_contained(one) for label in decided for one in blocks[label].body)
         )

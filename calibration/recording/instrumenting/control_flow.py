@@ -1,7 +1,10 @@
 """Finds the loops of a control flow graph, be it Numba's or that of PTX."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+Node = TypeVar("Node")
 
 
 def natural_loops(successors: Mapping[int, Sequence[int]], entry: int) -> dict[int, set[int]]:
@@ -33,14 +36,12 @@ def natural_loops(successors: Mapping[int, Sequence[int]], entry: int) -> dict[i
     return dict(sorted(loops.items(), key=lambda loop: -len(loop[1])))
 
 
-def reached(
-    successors: Mapping[int, Sequence[int]], starts: Sequence[int], stops: Set[int] = frozenset()
-) -> set[int]:
-    found, waiting = set[int](), list(starts)
+def reach(start: Iterable[Node], onward: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found, waiting = set(), list(start)
     while waiting:
-        if (block := waiting.pop()) not in found and block not in stops:
-            found.add(block)
-            waiting += successors.get(block, ())
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += onward(node)
     return found
 
 
@@ -49,6 +50,10 @@ def decided_by(successors: Mapping[int, Sequence[int]], head: int, targets: Sequ
 
     `successors` has the loop's blocks alone.
     """
-    trip = {**successors, head: ()}
-    meetings = {block for block in reached(trip, targets) if head not in reached(trip, targets, {block})}
-    return [reached(trip, [target], meetings) for target in targets]
+
+    def before(stops: set[int], starts: Sequence[int]) -> set[int]:
+        ends = stops | {head}
+        return reach(starts, lambda block: () if block in ends else successors.get(block, ())) - stops
+
+    meetings = {block for block in before(set(), targets) if head not in before({block}, targets)}
+    return [before(meetings, [target]) for target in targets]

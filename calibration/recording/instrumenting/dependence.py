@@ -6,18 +6,19 @@ It errs towards "dependent" and "unknown". Different arguments are taken not to 
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 from numba.cuda import types
 from numba.cuda.core import analysis, ir
 
 from calibration.recording.instrumenting.best_item import Contests, Kept
+from calibration.recording.instrumenting.control_flow import reach
 from calibration.recording.instrumenting.source import Function, Loop
 from gpusim.importers.scripts.kernel_facts import ENDS_EARLY, Dependence
 
 Verdict = tuple[Dependence, str]
 Term = tuple[Any, ...]
-Node = TypeVar("Node")
 
 _WORST_LAST: tuple[Dependence, ...] = ("independent", "summed", "best", "unknown", "dependent")
 _ADD, _SUBTRACT = (operator.add, operator.iadd), (operator.sub, operator.isub)
@@ -55,15 +56,6 @@ def _uses(value: Any) -> list[str]:
     if isinstance(value, ir.Var):
         return [value.name]
     return [one.name for one in value.list_vars()] if isinstance(value, ir.Expr | ir.Stmt) else []
-
-
-def _reach(start: Iterable[Node], onward: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found, waiting = set(), list(start)
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += onward(name)
-    return found
 
 
 def _values(statements: Iterable[Any]) -> dict[str, list[Any]]:
@@ -127,7 +119,7 @@ class _Body:
         steps = {name for name, values in self.values.items() if _op(values[0]) == "iternext"}
         chosen = {name for name in self.values if self._single(name) is None}
         sources = (chosen - (live - self.carried)) | self.carried | steps
-        self.varying = _reach(sources, self._made_from)
+        self.varying = reach(sources, self._made_from)
         self.counters = self._range_counters()
         self._kept: dict[str, Kept] = {}
         verdicts = {name: self._carried(name) for name in sorted(self.carried)}
@@ -143,9 +135,9 @@ class _Body:
 
     def may_change(self, value: Any) -> bool:
         """Whether an expression may give something else when a trip works it out again."""
-        written = {self._array(store.target.name) for store in self._stores()}
-        arrays = {self._array(one) for one in _uses(value) if self._holds_memory(one)}
-        return self.is_atomic(value) or (_op(value) in _READS and bool(arrays & written))
+        return self.is_atomic(value) or (
+            _op(value) in _READS and bool(self._arrays_in(value) & self._written)
+        )
 
     def is_always_the_same_copy(self, name: str) -> bool:
         return len(self.values[name]) > 1 and isinstance(self._single(name), ir.Var)
@@ -161,7 +153,7 @@ class _Body:
         return [used for value in self.values.get(name, []) for used in _uses(value)]
 
     def _is_only_passed_on(self, name: str) -> bool:
-        sources = _reach([name], self._inputs)
+        sources = reach([name], self._inputs)
         return sources <= self.values.keys() and all(
             isinstance(value, ir.Var) for one in sources for value in self.values[one]
         )
@@ -201,16 +193,16 @@ class _Body:
             def onward(label: int) -> set[int]:
                 return loop.body.intersection(blocks[label].terminator.get_targets()) - {avoided}
 
-            return start in _reach(onward(start), onward)
+            return start in reach(onward(start), onward)
 
         return home == loop.trip or not (comes_round(loop.trip, home) or comes_round(home, loop.trip))
 
     def _carried(self, name: str) -> Verdict:
-        cycle = _reach([name], self._made_from) & _reach([name], self._inputs)
+        cycle = reach([name], self._made_from) & reach([name], self._inputs)
         shown = next((one.split(".")[0] for one in [name, *sorted(cycle)] if one[0] != "$"), "a value")
         values = [value for one in cycle for value in self.values[one]]
         ways = {self._combination(value, cycle.__contains__) for value in values} - {"copy"}
-        holders = _reach(cycle, self._copies)
+        holders = reach(cycle, self._copies)
         readers = [
             user
             for one in holders
@@ -246,7 +238,7 @@ class _Body:
             if self.loop.is_for:
                 is_foreseen = label == self.loop.head
             else:
-                sources = _reach(_uses(end), self._inputs)
+                sources = reach(_uses(end), self._inputs)
                 reads = any(_op(self._single(one)) in _READS for one in sources & self.varying)
                 is_foreseen = not reads and bool(sources & self.counters)
             if not is_foreseen:
@@ -275,7 +267,7 @@ class _Body:
                 used for value in self.everywhere[one] for used in _uses(value) if self._holds_memory(used)
             ]
 
-        return _reach([name], sources)
+        return reach([name], sources)
 
     def _expressions(self, *ops: str) -> list[tuple[str, Any]]:
         return [(name, one) for name, values in self.values.items() for one in values if _op(one) in ops]
@@ -283,12 +275,18 @@ class _Body:
     def _stores(self) -> list[Any]:
         return [one for one in self.statements if isinstance(one, ir.SetItem | ir.StaticSetItem | ir.SetAttr)]
 
+    @cached_property
+    def _written(self) -> set[str]:
+        return {self._array(store.target.name) for store in self._stores()}
+
+    def _arrays_in(self, value: Any) -> set[str]:
+        return {self._array(one) for one in _uses(value) if self._holds_memory(one)}
+
     def calls(self) -> Iterator[Verdict]:
-        written = {self._array(store.target.name) for store in self._stores()}
         read = {self._array(one.value.name) for _, one in self._expressions(*_READS)}
         for result, call in self._expressions("call"):
             name, callee = _called(self.function, call), self.function.callees.get(call)
-            arrays = {self._array(one) for one in _uses(call) if self._holds_memory(one)}
+            arrays = self._arrays_in(call)
             if _is_together(self.function, call):
                 yield "dependent", f"threads wait for each other at line {call.loc.line}"
             elif not callee and "atomic" in name:
@@ -296,7 +294,11 @@ class _Body:
                     yield "unknown", f"what the atomic at line {call.loc.line} gives depends on earlier items"
                 is_swap = any(word in name for word in ("cas", "exch", "swap"))
                 yield ("independent" if is_swap else "summed"), ""
-            elif (arrays & written or _has_effects(callee, set())) if callee else (arrays and name != "len"):
+            elif (
+                (arrays & self._written or _has_effects(callee, set()))
+                if callee
+                else (arrays and name != "len")
+            ):
                 yield "unknown", f"the call at line {call.loc.line} may pass something from item to item"
 
     def _term(self, value: Any, depth: int = _DEEPEST_TERM) -> Term:
@@ -377,7 +379,7 @@ class _Body:
 
     def _only_adds_back(self, reads: list[str], array: str) -> bool:
         """Whether what is read from an array goes nowhere but into sums that are stored there."""
-        running = _reach(reads, self._made_from)
+        running = reach(reads, self._made_from)
         return all(
             self._combination(user.value, running.__contains__) in ("add", "copy")
             if isinstance(user, ir.Assign)
@@ -402,7 +404,7 @@ class _Body:
             return "independent", ""
         if is_distinct and any(_without_offsets(other) == _without_offsets(index) for _, other in others):
             return "dependent", f"an item uses an element of {array} that another writes"
-        loaded = _reach(reads, self._copies)
+        loaded = reach(reads, self._copies)
         total = self._single(store.value.name)
         while isinstance(total, ir.Var) or self._is_cast(total):
             total = self._single((total if isinstance(total, ir.Var) else total.args[0]).name)
@@ -412,7 +414,7 @@ class _Body:
         if is_sum and is_read_once and self._only_adds_back(reads, written):
             return "summed", ""
         is_constant = not (
-            store.value.name in self.varying or loaded & _reach([store.value.name], self._inputs)
+            store.value.name in self.varying or loaded & reach([store.value.name], self._inputs)
         )
         if is_constant and not others and all(map(self._is_only_tested, loaded)):
             return "independent", ""  # whichever item writes, it writes the same

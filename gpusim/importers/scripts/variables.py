@@ -7,7 +7,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import PurePath
 
@@ -239,16 +239,22 @@ class Variables:
 
     def _is_set_afterwards(self, target: ast.AST) -> bool:
         """Whether this sets a variable of the roots' own function or module, once they have run for the last time."""
-        code, scope = self.code, self.code.scope_of(target)
-        owner = None if isinstance(scope, ast.Module) else scope
-        if not (isinstance(target, ast.Name) and self.variable(target) == (owner, target.id) and self._roots):
+        code, scope = self.code, self._single_run_scope
+        if not (scope and isinstance(target, ast.Name) and code.scope_of(target) is scope):
             return False
-        return all(
-            code.scope_of(root) is scope
-            and (root.end_lineno or root.lineno) < target.lineno
+        return self.variable(target) == (None if isinstance(scope, ast.Module) else scope, target.id) and all(
+            (root.end_lineno or root.lineno) < target.lineno
             and set(code.loops_around(root)).isdisjoint(code.around(target))
             for root in self._roots
-        ) and self._runs_once(scope)
+        )
+
+    @cached_property
+    def _single_run_scope(self) -> ast.AST | None:
+        """The function or module that holds all the roots, if it runs once."""
+        match list({self.code.scope_of(root) for root in self._roots}):
+            case [scope] if self._runs_once(scope):
+                return scope
+        return None
 
     def _runs_once(self, scope: ast.AST) -> bool:
         """A module does, and so does a function that only its module calls, in one place, as it does `main`."""

@@ -8,9 +8,9 @@ from statistics import median
 from msgspec.structs import replace
 
 from gpusim.cost.host_calls import launcher_us, mixing_us
-from gpusim.cost.machine import bare_launch_us
+from gpusim.cost.machine import bare_launch_us, with_slower_host
 from gpusim.engine import simulate
-from gpusim.profiles import PARAMETERS, Profile
+from gpusim.profiles import Profile
 from gpusim.units import parse_us, time_text
 from gpusim.workload import Copy, Host, Readback, Repeat, Step, Workload
 from gpusim.workload.steps import walk
@@ -66,8 +66,7 @@ def _copy_ratios(workload: Workload, price_us: _Price) -> Iterator[float]:
 
 
 def _copy_prices(profile: Profile) -> _Price:
-    host = (name for name, parameter in PARAMETERS.items() if parameter.group == "host")
-    half_as_fast = profile.with_values(**{name: 2 * profile[name] for name in host})
+    half_as_fast = with_slower_host(profile, 2)
 
     @cache
     def alone_us(call: Step) -> float:

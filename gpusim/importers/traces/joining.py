@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -56,7 +56,7 @@ def join(timeline: Timeline, context: Context, profile: Profile, tally: Tally) -
         if call.process == context.process and (call.correlation <= 0 or call.correlation not in seen):
             seen.add(call.correlation)
             joined.append((call, work.pop(call.correlation, ())))
-    joined = list(_with_fresh_starts(joined, tally))
+    _mend_stale_starts(joined, tally)
     if not any(operations for _, operations in joined):
         joined = []  # these calls say nothing about this work
     if work:
@@ -65,26 +65,25 @@ def join(timeline: Timeline, context: Context, profile: Profile, tally: Tally) -
     return joined
 
 
-def _with_fresh_starts(joined: Sequence[Joined], tally: Tally) -> Iterator[Joined]:
+def _mend_stale_starts(joined: list[Joined], tally: Tally) -> None:
     """CUPTI gives a graph's kernel that launches children the same start in every replay. Its end is right."""
     start_of = attrgetter("name", "stream", "start_ns")
-    starts = Counter(start_of(one) for call, nodes in joined if _GRAPH_LAUNCH in call.name for one in nodes)
+    replays = [place for place, (call, _) in enumerate(joined) if _GRAPH_LAUNCH in call.name]
+    starts = Counter(start_of(one) for place in replays for one in joined[place][1])
     repeated, seen, free_ns = {start for start, count in starts.items() if count > 1}, set(), 0
-    for call, nodes in joined:
-        if repeated and _GRAPH_LAUNCH in call.name:
-            mended = []
-            for one in nodes:
-                if start_of(one) in seen or (start_of(one) in repeated and one.start_ns < call.start_ns):
-                    before_ns = (other.end_ns for other in nodes if other.stream == one.stream)
-                    ends_ns = (end_ns for end_ns in (free_ns, call.end_ns, *before_ns) if end_ns < one.end_ns)
-                    start_ns = max(ends_ns, default=one.start_ns)
-                    tally.add(_STALE_STARTS, start_ns - one.start_ns)
-                    one = replace(one, start_ns=start_ns)
-                mended.append(one)
-            seen.update(repeated.intersection(map(start_of, nodes)))
-            nodes = sorted(mended, key=attrgetter("start_ns"))
-            free_ns = max([free_ns, *(one.end_ns for one in nodes)])
-        yield call, nodes
+    for place in replays if repeated else ():
+        (call, nodes), mended = joined[place], []
+        for one in nodes:
+            if start_of(one) in seen or (start_of(one) in repeated and one.start_ns < call.start_ns):
+                before_ns = (other.end_ns for other in nodes if other.stream == one.stream)
+                ends_ns = (end_ns for end_ns in (free_ns, call.end_ns, *before_ns) if end_ns < one.end_ns)
+                start_ns = max(ends_ns, default=one.start_ns)
+                tally.add(_STALE_STARTS, start_ns - one.start_ns)
+                one = replace(one, start_ns=start_ns)
+            mended.append(one)
+        seen.update(repeated.intersection(map(start_of, nodes)))
+        free_ns = max([free_ns, *(one.end_ns for one in nodes)])
+        joined[place] = call, sorted(mended, key=attrgetter("start_ns"))
 
 
 def _infer_calls(

@@ -64,13 +64,14 @@ def fused_operators(workload: Workload, profile: Profile) -> Outcome | None:
                 is_in_run = isinstance(step, Launch) and can_merge(step) and not is_reduction(step)
 
     def joins(run: Collection[Launch], launch: Launch) -> bool:
-        # PyTorch's kernels give a thread several elements, so their grids say little about the shape.
         leader = next(iter(run))
-        if is_reduction([*run][-1]):
+        if is_reduction([*run][-1]) or launch.stream != leader.stream:
             return False
+        # PyTorch's kernels give a thread several elements, so their grids say little about the shape.
+        if workload.launcher == "torch":
+            return True
         # What fits one block is broadcast over the others' shape.
-        grids = {workload.kernels[one.kernel].blocks for one in (*run, launch)} - {1}
-        return launch.stream == leader.stream and (workload.launcher == "torch" or len(grids) <= 1)
+        return len({workload.kernels[one.kernel].blocks for one in (*run, launch)} - {1}) <= 1
 
     def merge(run: list[Launch]) -> Launch:
         lengths.append(len(run))

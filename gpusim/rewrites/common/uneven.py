@@ -60,6 +60,7 @@ class Sharing:
         if not self.kernels:
             raise NotPossible("every thread has 0 items, so there is nothing to share among threads")
         self.names = listed(self.kernels)
+        self.kinds = {name: (one.loop or ItemLoop()).kind for name, one in self.kernels.items()}
         for name, kernel in self.kernels.items():
             self._check(name, kernel)
 
@@ -99,13 +100,12 @@ class Sharing:
             draft.assume(f"items of {shorten(name, 30)} that run side by side do not slow each other")
 
     def assume_sums_in_pieces(self) -> None:
-        kinds = {name: (one.loop or ItemLoop()).kind for name, one in self.kernels.items()}
-        if names := [name for name, kind in kinds.items() if kind == "best"]:
+        if names := [name for name, kind in self.kinds.items() if kind == "best"]:
             self.draft.assume(
                 f"each piece of {listed(names)} offers its best value and item together, in one 64-bit atomic; "
                 "if they do not fit, that takes one more small kernel"
             )
-        if names := [name for name, kind in kinds.items() if kind not in ("independent", "best")]:
+        if names := [name for name, kind in self.kinds.items() if kind not in ("independent", "best")]:
             self.draft.assume(
                 f"each piece adds its share to the result of {listed(names)} with an atomic; if the thread does more "
                 "with its sum than scale it and add to it, that takes one more small kernel"

@@ -196,7 +196,7 @@ def _allow_no_test(draft: Draft, loop: Repeat) -> None:
     draft.check(f"the iteration count is known, and nothing needs {waits}", False, silent=True)
 
 
-def _is_vouched_for(workload: Workload, loop: Repeat) -> bool:
+def is_vouched_for(workload: Workload, loop: Repeat) -> bool:
     """Only an author's word counts here: recordings call a loop independent by its work on the card."""
     return loop.independent and not (workload.profiled or workload.observed)
 
@@ -214,7 +214,7 @@ def _keep_order_without(draft: Draft, loop: Repeat, gone: Steps) -> None:
         for step in steps
         if isinstance(step, Copy) and step.direction == "h2d" and step.pinned and not step.constant
     ]
-    if uploads and not _is_vouched_for(workload, loop):
+    if uploads and not is_vouched_for(workload, loop):
         draft.check(
             f"the host does not refill the source of {named(uploads[0])} too early", False, silent=True
         )
@@ -229,7 +229,7 @@ def _allow_no_syncs(draft: Draft, loop: Repeat, syncs: Steps) -> None:
         draft.mend(text, f"{named(kept[0])} is output", _OWN_PLACES)
     else:
         is_known = workload.observed or (changes_are_known(loop.steps) and not is_trace(workload))
-        draft.check(text, _is_vouched_for(workload, loop) or is_known)
+        draft.check(text, is_vouched_for(workload, loop) or is_known)
     if workload.launcher == "torch":
         _copy_without_blocking(draft, steps, syncs)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numba import cuda
 
-from calibration.programs.forms.accepted import GRAPH, LAUNCHER, accept
+from calibration.programs.forms.accepted import GRAPH, LAUNCHER, STREAMS, accept
 from calibration.programs.forms.issuing import issuer
 from calibration.programs.forms.numba_loops import Call, as_launcher_sees
 from calibration.programs.forms.packed_calls import Transfer, from_compiled_code
@@ -155,12 +155,12 @@ class Bearings(Forms):
         return list(map(self._from_numba, streams))
 
     def form(self, plan: Plan) -> Run:
-        kept, streams = (ONCE, f"?{QUIET}"), r"streams(:count=[1-9]\d*)?"
+        kept = ONCE, f"?{QUIET}"
         accept(
             plan,
-            [*kept, f"?{LAUNCHER}|{streams}"],
+            [*kept, f"?{LAUNCHER}|{STREAMS}"],
             [*kept, f"?{DEPENDENT}", GRAPH],
-            [*kept, streams, f"?{DEPENDENT}", "graph"],
+            [*kept, STREAMS, f"?{DEPENDENT}", "graph"],
         )
         if plan.is_plain:
             return self._plain

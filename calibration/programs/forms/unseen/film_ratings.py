@@ -8,7 +8,7 @@ import numpy as np
 from numba import cuda, float32, int64
 
 from calibration.programs.cuda_c import cooperative
-from calibration.programs.forms.accepted import GRAPH, LAUNCHER, SPREAD, accept
+from calibration.programs.forms.accepted import GRAPH, LAUNCHER, SPREAD, WORK_LIST, accept
 from calibration.programs.forms.between_readbacks import Fetch, fetcher, steps_then_fetch
 from calibration.programs.forms.numba_loops import Call, clear
 from calibration.programs.forms.plans import DEPENDENT, QUIET, Forms, Plan
@@ -253,7 +253,7 @@ class Ratings(Forms):
         return lambda: (launch(), fetch())[1]
 
     def form(self, plan: Plan) -> Run:
-        before = rf"?{SPREAD}|work-list(:threshold=\d+)?", f"?{QUIET}"
+        before = f"?{SPREAD}|{WORK_LIST}", f"?{QUIET}"
         accept(
             plan,
             [*before, f"?{DEPENDENT}", GRAPH],

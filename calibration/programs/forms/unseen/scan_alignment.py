@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import cuda, float64, int32, int64
 
-from calibration.programs.forms.accepted import LAUNCHER, SPREAD, accept
+from calibration.programs.forms.accepted import LAUNCHER, SPREAD, WORK_LIST, accept
 from calibration.programs.forms.between_readbacks import fetcher
 from calibration.programs.forms.numba_loops import Call, clear
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
@@ -218,7 +218,7 @@ class Alignment(Forms):
 
     def form(self, plan: Plan) -> Run:
         # Numba's copies of the pose are the only allocations, so `allocate-once` adds nothing to `device-arrays`.
-        shared = rf"?{SPREAD}|work-list(:threshold=\d+)?"
+        shared = f"?{SPREAD}|{WORK_LIST}"
         kept = f"?{ONCE}", ON_CARD, shared
         accept(plan, [shared], [*kept, f"?{LAUNCHER}"], [*kept, f"?{DEPENDENT}", "graph"])
         scan, reference, search = self.scan, self.reference, self._search(plan)

@@ -13,7 +13,7 @@ import numpy as np
 from numba import cuda, float64, int64
 
 from calibration.programs.cuda_c import cooperative
-from calibration.programs.forms.accepted import FEWER_SYNCS, GRAPH, LAUNCHER, SPREAD, accept
+from calibration.programs.forms.accepted import FEWER_SYNCS, GRAPH, LAUNCHER, SPREAD, WORK_LIST, accept
 from calibration.programs.forms.numba_loops import Call, Convergence, Loop, Looping, clear
 from calibration.programs.forms.packed_calls import Transfer, from_launcher
 from calibration.programs.forms.plans import DEPENDENT, ONCE, Forms, Plan
@@ -284,7 +284,7 @@ class Shelf(Forms):
         return from_numba
 
     def form(self, plan: Plan) -> Run:
-        rows, tests = rf"?{SPREAD}|work-list(:threshold=\d+)?", f"?{FEWER_SYNCS}"
+        rows, tests = f"?{SPREAD}|{WORK_LIST}", f"?{FEWER_SYNCS}"
         accept(
             plan,
             [rows, tests],

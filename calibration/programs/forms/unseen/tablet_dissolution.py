@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 
 from calibration.programs.cuda_c import cooperative
-from calibration.programs.forms.accepted import GRAPH, LAUNCHER, accept
+from calibration.programs.forms.accepted import GRAPH, LAUNCHER, STREAMS, accept
 from calibration.programs.forms.numba_loops import Call, Loop
 from calibration.programs.forms.packed_calls import from_compiled_code
 from calibration.programs.forms.plans import DEPENDENT, ONCE, QUIET, Forms, Plan
@@ -221,7 +221,7 @@ class Powder(Forms):
         return [self.stream if is_captured else 0]
 
     def form(self, plan: Plan) -> Run:
-        common, streams = (f"?{ONCE}", r"?fewer-syncs:every=\d+"), r"?streams(:count=[1-9]\d*)?"
+        common, streams = (f"?{ONCE}", r"?fewer-syncs:every=\d+"), f"?{STREAMS}"
         accept(
             plan,
             [*common, streams],
